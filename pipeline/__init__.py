@@ -1,0 +1,1 @@
+"""infosweep measures information in neural networks."""

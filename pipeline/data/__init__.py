@@ -1,0 +1,1 @@
+"""Loading, reduction and splits."""

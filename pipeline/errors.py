@@ -1,0 +1,21 @@
+"""The error whose message is meant for the user, and is shown without a traceback."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class UserError(ValueError):
+    """Bad input, or a condition that the user can mend. The message names the cause."""
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Ends the process with one message for the failures that are no bug."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        sys.exit(f"infosweep: {error}")
+    except KeyboardInterrupt:
+        print("infosweep: interrupted. Finished runs are kept.", file=sys.stderr)
+        sys.exit(130)

@@ -1,0 +1,72 @@
+"""Layers with a leading member axis. Weights stay fp32; products run in the dtype of the input."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline.pack.random import Seeds
+
+
+class Linear(nn.Module):
+    """(members, batch, inputs) -> (members, batch, outputs), with Xavier weights and zero biases."""
+
+    def __init__(self, seeds: Seeds, name: str, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(seeds.weights(name, (6 / (inputs + outputs)) ** 0.5, inputs, outputs))
+        self.bias = nn.Parameter(torch.zeros(len(seeds), 1, outputs, device=seeds.device))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias.to(x.dtype), x, self.weight.to(x.dtype))
+
+
+class MLP(nn.Module):
+    """Linear layers with ReLU between them. Gives fp32 whatever the input."""
+
+    def __init__(self, seeds: Seeds, name: str, sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            Linear(seeds, f"{name}{depth}", *pair) for depth, pair in enumerate(pairwise(sizes))
+        )
+
+    def forward(self, x: Tensor, dropout: Callable[[Tensor, int], Tensor] | None = None) -> Tensor:
+        x = x.flatten(2)
+        for depth, layer in enumerate(self.layers):
+            if depth:
+                x = x.relu_() if dropout is None else dropout(x.relu_(), depth)
+            x = layer(x)
+        return x.float()
+
+
+class ConvNet(nn.Module):
+    """Stride-2 convolutions over one or two axes, then an MLP. Members are the groups of one convolution."""
+
+    def __init__(
+        self, seeds: Seeds, name: str, shape: Sequence[int], channels: Sequence[int], sizes: Sequence[int]
+    ) -> None:
+        super().__init__()
+        kernel = [3] * (len(shape) - 1)
+        self.kernels, self.biases = nn.ParameterList(), nn.ParameterList()
+        extent = torch.tensor(shape[1:])
+        for depth, (inputs, outputs) in enumerate(pairwise([shape[0], *channels])):
+            bound = (6 / (inputs * 3 ** len(kernel))) ** 0.5
+            self.kernels.append(seeds.weights(f"{name}conv{depth}", bound, outputs, inputs, *kernel))
+            self.biases.append(torch.zeros(len(seeds), outputs, device=seeds.device))
+            extent = (extent + 1) // 2
+        self.head = MLP(seeds, name, [channels[-1] * int(extent.prod()), *sizes])
+
+    def forward(self, x: Tensor) -> Tensor:
+        members = len(x)
+        convolve = functional.conv2d if x.ndim == 5 else functional.conv1d
+        x = x.transpose(0, 1).flatten(1, 2)
+        for kernel, bias in zip(self.kernels, self.biases):
+            x = convolve(x, kernel.flatten(0, 1).to(x.dtype), bias.flatten().to(x.dtype), 2, 1, 1, members)
+            x = x.relu_()
+        return self.head(x.unflatten(1, (members, -1)).transpose(0, 1))
+
+
+def finite_members(*tensors: Tensor) -> list[bool]:
+    """Which members hold no NaN or infinity in any of the tensors."""
+    return torch.stack([t.isfinite().reshape(len(t), -1).all(1) for t in tensors]).all(0).tolist()

@@ -1,0 +1,1 @@
+"""Result tables to figures, claims and the PDF. Nothing here trains."""

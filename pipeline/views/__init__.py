@@ -1,0 +1,1 @@
+"""How much two contrastive views should share (Tian et al. 2020)."""
