@@ -47,6 +47,7 @@ class Loop:
         self._checkpoint, self._checkpoint_seconds = checkpoint, checkpoint_seconds
         self._saved_at = time.monotonic()
         self._phases: dict[str, Any] = {}
+        self.resumed = False
         if checkpoint and checkpoint.exists():
             self._restore(checkpoint)
 
@@ -83,5 +84,5 @@ class Loop:
             saved = torch.load(checkpoint, map_location=self.device, weights_only=True)
         except (RuntimeError, EOFError, OSError):
             return  # a damaged checkpoint costs its progress, not the sweep
-        self._phases = saved["phases"]
+        self._phases, self.resumed = saved["phases"], True
         self.curves.update(saved["curves"])

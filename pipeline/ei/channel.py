@@ -1,0 +1,130 @@
+"""A layer seen as a map from the unit cube of its inputs to its outputs."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.ei.bins import Range, is_known
+from pipeline.errors import UserError
+
+CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+CELLS = (nn.RNNCell, nn.GRUCell, nn.LSTMCell)
+
+
+@dataclass(frozen=True)
+class Units:
+    """`repeats` copies of some affine units, as the positions of a convolution with the same padding are."""
+
+    weight: Tensor  # (outputs, inputs), float64
+    bias: Tensor
+    repeats: int = 1
+
+
+@dataclass(frozen=True)
+class Channel:
+    """outputs = respond(embed(u)), for u of (inputs, samples) in the unit cube.
+
+    `embed` is linear, so samplers add embedded points instead of embedding sums: the cost then follows the
+    outputs, not the inputs. `respond` may overwrite its argument.
+    """
+
+    low: Tensor  # (inputs,), float64
+    high: Tensor
+    embed: Callable[[Tensor], Tensor]
+    respond: Callable[[Tensor], Tensor]
+    units: Sequence[Units] = ()  # empty unless the layer is affine with a known activation
+    edge_shape: tuple[int, ...] = ()
+
+
+def open_channel(
+    layer: nn.Module,
+    activation: nn.Module,
+    shape: Sequence[int] | None,
+    in_range: Range,
+    state_range: Range,
+    exact: bool,
+    device: torch.device,
+) -> Channel:
+    """`shape` is that of one input example. A recurrent cell's state counts as further inputs."""
+    shape = input_shape(layer, shape)
+    states = layer.hidden_size * (1 + isinstance(layer, nn.LSTMCell)) if isinstance(layer, CELLS) else 0
+    bounds = torch.tensor(
+        [in_range] * math.prod(shape) + [state_range] * states, dtype=torch.float64, device=device
+    )
+    low, high = bounds.T
+    offset, width = low.float().unsqueeze(1), (high - low).float().unsqueeze(1)
+
+    if exact and is_known(activation) and type(layer) in (nn.Linear, nn.RNNCell) and len(shape) == 1:
+        units = _dense_units(layer, device)
+        scaled, shift = units.weight.float() * width.T, (units.bias + units.weight @ low).float().unsqueeze(1)
+        edges = tuple(units.weight.shape)
+        return Channel(low, high, scaled.matmul, lambda z: activation(z.add_(shift)), [units], edges)
+
+    # A copy in eval mode: the caller's dropout, batch norm and hooks' modules stay as they are.
+    module, activation = (copy.deepcopy(m).to(device, torch.float32).eval() for m in (layer, activation))
+
+    def forward(u: Tensor) -> Tensor:
+        x = torch.addcmul(offset, u, width).T
+        if isinstance(module, CELLS):
+            inputs, *state = x.split([shape[0], *[module.hidden_size] * (states // module.hidden_size)], 1)
+            return module(inputs, tuple(state))[0] if len(state) == 2 else module(inputs, state[0])
+        return module(x.reshape(-1, *shape))
+
+    def flat(y: Tensor) -> Tensor:
+        return y.reshape(len(y), -1).T.contiguous()
+
+    if exact and is_known(activation) and type(module) in CONVOLUTIONS and module.padding_mode == "zeros":
+        origin = flat(forward(torch.zeros_like(offset)))
+        return Channel(
+            low,
+            high,
+            lambda u: flat(forward(u)) - origin,
+            lambda z: activation(z.add_(origin)),
+            _convolution_units(module, shape),
+            tuple(module.get_parameter("weight").shape),
+        )
+    return Channel(low, high, lambda u: u, lambda u: flat(activation(forward(u))))
+
+
+def input_shape(layer: nn.Module, shape: Sequence[int] | None) -> tuple[int, ...]:
+    if shape is not None:
+        return tuple(shape)
+    first = layer
+    while isinstance(first, nn.Sequential) and len(first):
+        first = first[0]
+    if isinstance(first, nn.Linear):
+        return (first.in_features,)
+    if isinstance(first, CELLS):
+        return (first.input_size,)
+    raise UserError(f"the input size of a {type(first).__name__} is unknown: give `input_shape` or `example`")
+
+
+def _dense_units(layer: nn.Module, device: torch.device) -> Units:
+    suffixes = ("_ih", "_hh") if isinstance(layer, nn.RNNCell) else ("",)
+    weight = torch.cat([getattr(layer, f"weight{s}") for s in suffixes], 1).to(device, torch.float64)
+    bias = weight.new_zeros(len(weight))
+    for suffix in suffixes:
+        if (part := getattr(layer, f"bias{suffix}")) is not None:
+            bias += part.to(bias)
+    return Units(weight, bias)
+
+
+def _convolution_units(layer: nn.Module, shape: Sequence[int]) -> list[Units]:
+    """One set of units for each pattern of kernel taps that fall on padding."""
+    weight = layer.get_parameter("weight").double()
+    bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.get_parameter("bias").double()
+    kernel = weight.shape[2:]
+    taps = torch.eye(math.prod(kernel), device=weight.device).view(-1, 1, *kernel)
+    convolve = getattr(nn.functional, f"conv{len(kernel)}d")
+    inside = convolve(
+        taps.new_ones(1, 1, *shape[1:]), taps, None, layer.stride, layer.padding, layer.dilation
+    )
+    patterns, repeats = inside[0].flatten(1).T.round().unique(dim=0, return_counts=True)
+    return [
+        Units((weight * pattern.view(kernel)).flatten(1), bias, int(count))
+        for pattern, count in zip(patterns, repeats)
+    ]

@@ -1,0 +1,63 @@
+"""A pack of the paper's networks: no biases, squared error summed over the batch, plain SGD.
+
+These networks are so small that autograd's bookkeeping would cost three times the arithmetic, so the
+backward pass is written out. Examples run along the last axis, where tiny products are fastest.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.pack.random import Batches, Seeds
+
+aten = torch.ops.aten
+# The activation in place, and (gradient of its output, its output) -> gradient of its input.
+STEPS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
+    "sigmoid": (torch.sigmoid_, aten.sigmoid_backward.default),
+    "tanh": (torch.tanh_, aten.tanh_backward.default),
+    "relu": (torch.relu_, lambda gradient, output: gradient.mul_(output.sign())),
+}
+
+
+class Networks(nn.Module):
+    def __init__(self, seeds: Seeds, sizes: Sequence[int], activation: str) -> None:
+        super().__init__()
+        self.activation = activation
+        self.weights = nn.ParameterList(
+            nn.Parameter(seeds.weights(f"layer{depth}", inputs**-0.5, outputs, inputs), requires_grad=False)
+            for depth, (inputs, outputs) in enumerate(pairwise(sizes))
+        )
+
+    def forward(self, x: Tensor, weights: Sequence[Tensor] | None = None) -> Tensor:
+        """(examples, inputs) -> (members, outputs, examples)."""
+        x = x.T
+        for weight in self.weights if weights is None else weights:
+            x = STEPS[self.activation][0](weight @ x)
+        return x
+
+    @torch.inference_mode()
+    def descend(
+        self, x: Tensor, targets: Tensor, batches: Batches, start: int, stop: int, rate: float
+    ) -> None:
+        """Updates from `start` to `stop`, for x of (examples, inputs) and targets of (members, examples, outputs)."""
+        activate, back = STEPS[self.activation]
+        weights = [weight.data for weight in self.weights]
+        turned = [weight.mT for weight in weights]
+        offsets = torch.arange(len(targets), device=x.device).view(-1, 1) * len(x)
+        while start < stop:
+            rows = batches.span(start, stop)
+            start += len(rows)
+            inputs = x.index_select(0, rows.flatten()).view(*rows.shape, -1)
+            wanted = targets.flatten(0, 1).index_select(0, (rows + offsets).flatten()).view(*rows.shape, -1)
+            for batch, target in zip(inputs.mT, wanted.mT.contiguous()):
+                outputs = [batch]
+                for weight in weights:
+                    outputs.append(activate(torch.bmm(weight, outputs[-1])))
+                gradient = outputs[-1] - target
+                for depth in range(len(weights) - 1, -1, -1):
+                    inner = back(gradient, outputs[depth + 1])
+                    if depth:
+                        gradient = torch.bmm(turned[depth], inner)
+                    weights[depth].baddbmm_(inner, outputs[depth].mT, alpha=-2 * rate)
