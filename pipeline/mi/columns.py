@@ -1,0 +1,69 @@
+"""A critic for dependence that runs column to column: a sum of smoothed two-dimensional histograms.
+
+It finds sharp edges and folds between a few of many columns, which a network learns poorly from few pairs.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+CELLS, COARSE = 96, 8
+BANDWIDTHS = (0.5, 1.0, 2.0, 3.5, 6.0, 10.0, 16.0)  # in cells
+SHARPENINGS = 12
+FLOOR = 0.002  # of the density under independence
+MAX_COLUMNS = 128
+
+
+class ColumnCritic:
+    """Fitted on normal scores. Validation picks each histogram's smoothing, and whether it is kept."""
+
+    def __init__(self, x: Tensor, y: Tensor, train: Tensor, val: Tensor) -> None:
+        self.pairs: list[tuple[int, int]] = []
+        self.tables: list[Tensor] = []
+        x_train, y_train, x_val, y_val = (_cells(v[rows]) for rows in (train, val) for v in (x, y))
+        distance = (
+            torch.arange(CELLS, device=x.device)[:, None] - torch.arange(CELLS, device=x.device)
+        ).abs()
+        kernels = (-0.5 * (distance / x.new_tensor(BANDWIDTHS).view(-1, 1, 1)) ** 2).softmax(1)
+        for i, j in _strongest_pairs(x_train, y_train):
+            counts = (x_train[:, i] * CELLS + y_train[:, j]).bincount(minlength=CELLS**2).view(CELLS, CELLS)
+            seen = counts / len(train)
+            smoothed = [kernels @ seen @ kernels.mT]
+            for _ in range(SHARPENINGS):  # the multiplicative correction of Jones, Linton and Nielsen (1995)
+                smoothed.append(
+                    smoothed[-1] * (kernels @ (seen / smoothed[-1].clamp_min(1e-12)) @ kernels.mT)
+                )
+            joint = torch.cat(smoothed)
+            ratio = joint / (joint.sum(1, keepdim=True) * joint.sum(2, keepdim=True)).clamp_min(1e-12)
+            tables = ((1 - FLOOR) * ratio + FLOOR).log()
+            gains = tables[:, x_val[:, i], y_val[:, j]]
+            best = gains.mean(1).argmax()
+            if gains[best].mean() > gains[best].std() / math.sqrt(len(val)):
+                self.pairs.append((i, j))
+                self.tables.append(tables[best])
+
+    def scores(self, x: Tensor, y: Tensor) -> Tensor:
+        x, y = _cells(x), _cells(y)
+        total = torch.zeros(len(x), len(y), device=x.device)
+        for (i, j), table in zip(self.pairs, self.tables):
+            total += table[:, y[:, j]].index_select(0, x[:, i])
+        return total
+
+
+def _cells(scores: Tensor) -> Tensor:
+    return (torch.special.ndtr(scores[:, -MAX_COLUMNS:]) * CELLS).long().clamp_max(CELLS - 1)
+
+
+def _strongest_pairs(x: Tensor, y: Tensor) -> list[tuple[int, int]]:
+    """Greedily matches columns, each at most once, by χ² over coarse bins, while that is clearly above chance."""
+    first, second = (torch.eye(COARSE, device=x.device)[v * COARSE // CELLS].flatten(1) for v in (x, y))
+    expected = torch.outer(first.sum(0), second.sum(0)) / len(x)
+    misfit = (first.T @ second - expected).square() / expected.clamp_min(1e-9)
+    strength = misfit.view(x.shape[1], COARSE, y.shape[1], COARSE).sum((1, 3))
+    pairs = []
+    while strength.max() > 2 * (COARSE - 1) ** 2:
+        i, j = divmod(int(strength.argmax()), y.shape[1])
+        pairs.append((i, j))
+        strength[i] = strength[:, j] = 0
+    return pairs

@@ -1,0 +1,41 @@
+"""Bounds on I(Z;X) for an encoder whose density p(z|x) is a known diagonal Gaussian (Poole et al. 2019)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pipeline.mi.infonce import infonce
+
+PRIOR_SHARES = (0.001, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    lower: float  # bits; cannot pass log2 of the number of examples
+    upper: Tensor  # bits, one for each of PRIOR_SHARES
+
+
+def encoder_bounds(mean: Tensor, scale: Tensor, noise: Tensor) -> Bounds:
+    """From the (examples, size) posteriors of independent examples, and one draw of standard normal noise.
+
+    Any q(z) that does not depend on x gives I(Z;X) <= E log p(z|x) / q(z). The rate takes the prior for q.
+    The leave-one-out bound takes the mixture of the other examples' posteriors, and explodes once those stop
+    overlapping. Here q mixes the two, and the caller picks the prior's share on other data.
+    """
+    mean, scale, noise = mean.double(), scale.double(), noise.double()
+    z = mean + scale * noise
+    precision = scale**-2
+    constants = (mean.square() * precision + 2 * scale.log()).sum(1)
+    log_p = -0.5 * (
+        z.square() @ precision.T - 2 * z @ (mean * precision).T + constants
+    )  # [i, j]: z_i given x_j
+    own = -0.5 * (noise.square() + 2 * scale.log()).sum(1)  # the diagonal, without cancellation
+    log_p.diagonal().copy_(own)
+    lower = float(infonce(log_p)) / math.log(2)
+
+    others = log_p.fill_diagonal_(-math.inf).logsumexp(1) - math.log(len(z) - 1)
+    shares = z.new_tensor(PRIOR_SHARES).unsqueeze(1)
+    log_q = torch.logaddexp(shares.log() - 0.5 * z.square().sum(1), (1 - shares).log() + others)
+    return Bounds(lower, (own - log_q).mean(1) / math.log(2))

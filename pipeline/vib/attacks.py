@@ -1,0 +1,88 @@
+"""Accuracy under white-box attacks: FGSM, and projected gradient descent in the L∞ and L2 norms."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pipeline.pack.random import Seeds
+from pipeline.run import Row
+from pipeline.vib.evaluate import SAMPLES
+from pipeline.vib.model import Model
+from pipeline.vib.train import label_values
+
+GRADIENT_SAMPLES = 4  # fresh at every step of PGD; FGSM has one step, and takes SAMPLES
+STANDARDISED_RANGE = 4.0  # standard deviations that count as the range of an input that is no pixel
+
+
+def robustness(
+    model: Model,
+    x: Tensor,
+    y: Tensor,
+    seeds: Seeds,
+    epsilons: Sequence[float],
+    steps: int,
+    dtype: torch.dtype,
+) -> list[list[Row]]:
+    """For each member, rows of attack, ε and accuracy. ε is a share of an input's range."""
+    x = x.flatten(1).expand(len(seeds), -1, -1)
+    rows: list[list[Row]] = [[] for _ in x]
+    for attack in ("fgsm", "pgd", "l2"):
+        for epsilon in (0.0, *epsilons):
+            radius = epsilon * (1.0 if model.image else STANDARDISED_RANGE)
+            radius *= math.sqrt(x.shape[2]) / 2 if attack == "l2" else 1.0
+            attacked = perturb(model, x, y, seeds, attack, radius, steps, dtype) if radius else x
+            with torch.no_grad():
+                predicted = _log_probabilities(model, attacked, seeds, "attacked", 0, SAMPLES).argmax(-1)
+            for member, accuracy in zip(rows, (predicted == y).double().mean(1).tolist()):
+                member.append({"attack": attack, "epsilon": epsilon, "radius": radius, "accuracy": accuracy})
+    return rows
+
+
+def perturb(
+    model: Model,
+    x: Tensor,
+    y: Tensor,
+    seeds: Seeds,
+    attack: str,
+    radius: float,
+    steps: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    """x moved by at most `radius`. Gradients are averaged over the noise in z, which would otherwise mask them."""
+    steps, stride, samples = (
+        (1, radius, SAMPLES) if attack == "fgsm" else (steps, 2.5 * radius / steps, GRADIENT_SAMPLES)
+    )
+    low, high = x - radius, x + radius
+    if model.image:
+        low, high = low.clamp_(min=0), high.clamp_(max=1)
+    attacked = x.clone()
+    for step in range(steps):
+        with torch.enable_grad():
+            point = attacked.to(dtype).detach().requires_grad_()
+            log_q = _log_probabilities(model, point, seeds, "attack", step, samples)
+            # The log odds against the label rise with the cross-entropy, but their gradient never underflows.
+            rivals = log_q.scatter(-1, y.expand(len(x), -1).unsqueeze(-1), -1e30).logsumexp(-1)
+            (gradient,) = torch.autograd.grad((rivals - label_values(log_q, y)).sum(), point)
+        if attack == "l2":
+            gradient = gradient.float()
+            if model.image:  # spend none of the stride on pixels that cannot move
+                gradient = gradient * (gradient.sign().add_(attacked, alpha=2).sub_(1).abs_().lt_(2))
+            change = attacked.addcdiv_(gradient, _norm(gradient), value=stride).sub_(x)
+            attacked = change.mul_((radius / _norm(change)).clamp_(max=1)).add_(x)
+        else:
+            attacked.add_(gradient.sign_().float(), alpha=stride)
+        attacked.clamp_(low, high)
+    return attacked
+
+
+def _norm(values: Tensor) -> Tensor:
+    return values.norm(dim=-1, keepdim=True).clamp_min_(1e-30)
+
+
+def _log_probabilities(
+    model: Model, x: Tensor, seeds: Seeds, purpose: str, step: int, samples: int
+) -> Tensor:
+    noise = seeds.normal(purpose, step, samples, x.shape[1], model.size) if model.any_noisy else None
+    return model.decode(model.encode(x), noise, x.dtype).log_softmax(-1).logsumexp(1)

@@ -1,0 +1,74 @@
+"""The Gaussian bottleneck p(z|x) and its loss, for packs and for anyone's `torch.nn` model."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+SCALE_SHIFT = 5.0  # σ = softplus(s - 5) starts the encoder almost noiseless, as in Alemi et al. (2017)
+
+
+def head_size(size: int, full_covariance: bool = False) -> int:
+    """How many outputs describe a posterior over `size` dimensions."""
+    return 2 * size + full_covariance * size * (size - 1) // 2
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """N(mean, L·Lᵀ), where L has `scale` on its diagonal and `shear`, if any, below it."""
+
+    mean: Tensor  # (..., size)
+    scale: Tensor  # (..., size)
+    shear: Tensor | None = None  # (..., size, size)
+
+    @classmethod
+    def from_head(cls, head: Tensor, size: int) -> "Posterior":
+        mean, raw_scale, below = head.float().split([size, size, head.shape[-1] - 2 * size], -1)
+        # The floor keeps log σ finite when nothing in the loss holds σ up.
+        scale = functional.softplus(raw_scale - SCALE_SHIFT) + 1e-8
+        if not below.shape[-1]:
+            return cls(mean, scale)
+        rows, columns = torch.tril_indices(size, size, -1, device=head.device)
+        shear = mean.new_zeros(*mean.shape, size)
+        shear[..., rows, columns] = below * 0.01  # small at first, like the diagonal
+        return cls(mean, scale, shear)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """mean + L·noise. Standard normal `noise` may have more leading axes."""
+        z = torch.addcmul(self.mean, self.scale, noise)
+        return z if self.shear is None else z + (self.shear * noise.unsqueeze(-2)).sum(-1)
+
+    def rate(self) -> Tensor:
+        """KL(p(z|x) || N(0, I)) in nats, summed over dimensions: one value for each example."""
+        rate = (0.5 * (self.mean.square() + self.scale.square() - 1) - self.scale.log()).sum(-1)
+        return rate if self.shear is None else rate + 0.5 * self.shear.square().sum((-2, -1))
+
+    def covariance(self) -> Tensor:
+        factor = torch.diag_embed(self.scale) + (0 if self.shear is None else self.shear)
+        return factor @ factor.mT
+
+
+def rate_penalty(rate: Tensor, beta: float | Tensor, squared: bool = False) -> Tensor:
+    """β·R, or β·R² (Kolchinsky et al. 2019), where R is the mean of `rate` over its last axis."""
+    mean = rate.mean(-1)
+    return beta * (mean.square() if squared else mean)
+
+
+class Bottleneck(nn.Module):
+    """A stochastic layer: `z, rate = layer(features)`. In eval mode z is the mean."""
+
+    def __init__(self, inputs: int, size: int, full_covariance: bool = False) -> None:
+        super().__init__()
+        self.size = size
+        self.head = nn.Linear(inputs, head_size(size, full_covariance))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        posterior = Posterior.from_head(self.head(features), self.size)
+        z = posterior.sample(torch.randn_like(posterior.mean)) if self.training else posterior.mean
+        return z, posterior.rate()
+
+
+def vib_loss(logits: Tensor, labels: Tensor, rate: Tensor, beta: float, squared: bool = False) -> Tensor:
+    """Cross-entropy plus the rate penalty, both in nats and averaged over the batch."""
+    return functional.cross_entropy(logits, labels) + rate_penalty(rate.flatten(), beta, squared)

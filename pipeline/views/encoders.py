@@ -1,0 +1,78 @@
+"""A pack of encoders for two views, and their InfoNCE training."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.mi.infonce import infonce
+from pipeline.pack.layers import MLP, ConvNet
+from pipeline.pack.loop import Loop, member_rows
+from pipeline.pack.random import Seeds
+
+CONV_CHANNELS = (16, 32)
+CURVE_POINTS = 10
+
+
+@dataclass(frozen=True)
+class Design:
+    """What the members of a pack share. params.yaml explains each setting."""
+
+    family: str
+    steps: int
+    encoder: str = "mlp"
+    hidden: int = 256
+    code: int = 32
+    batch: int = 256
+    learning_rate: float = 1e-3
+    temperature: float = 0.1
+    precision: str = "auto"
+    pairs: int = 1000
+    labels: int = 500
+    label_counts: Sequence[int] = ()
+    validation_labels: int = 500
+    generator_steps: int = 0  # 0 for views that are not learned
+    generator_mi_weight: float = 0.2
+    function: str = ""  # a user's family
+    shared_encoder: bool | None = None
+    version: str = ""  # of that function's code, with its setting: views of two shapes cannot share a pack
+
+
+class Encoders(nn.Module):
+    """One encoder for each of `shapes`. If there is only one, both views share it."""
+
+    def __init__(self, seeds: Seeds, name: str, shapes: Sequence[Sequence[int]], design: Design) -> None:
+        super().__init__()
+        self.temperature = design.temperature
+        self.networks = nn.ModuleList(
+            ConvNet(seeds, f"{name}{side}", shape, CONV_CHANNELS, [design.hidden, design.code])
+            if design.encoder == "conv" and len(shape) in (2, 3)
+            else MLP(seeds, f"{name}{side}", [math.prod(shape), design.hidden, design.code])
+            for side, shape in enumerate(shapes)
+        )
+
+    def forward(self, *views: Tensor) -> list[Tensor]:
+        """Codes of (members, batch, code), scaled so that a dot product is cosine / temperature."""
+        codes = [self.networks[side % len(self.networks)](view) for side, view in enumerate(views)]
+        return [
+            code * (code.square().sum(-1, keepdim=True) * self.temperature + 1e-12).rsqrt() for code in codes
+        ]
+
+    def bound(self, first: Tensor, second: Tensor) -> Tensor:
+        """(members,) I_NCE of one batch, in nats."""
+        one, two = self(first, second)
+        return infonce(one @ two.mT)
+
+
+def train(encoders: Encoders, pairs: Callable[[int], Sequence[Tensor]], design: Design, loop: Loop) -> None:
+    """`pairs(step)` gives the two views, each of (members, batch, ...)."""
+    optimiser = torch.optim.Adam(encoders.parameters(), design.learning_rate, fused=True)
+    for step in loop.steps("encoders", design.steps, encoders, optimiser):
+        bound = encoders.bound(*pairs(step))
+        optimiser.zero_grad()
+        (-bound.sum()).backward()
+        optimiser.step()
+        if (step + 1) % math.ceil(design.steps / CURVE_POINTS) == 0:
+            loop.record(step + 1, member_rows({"train/mi_bits": bound.detach() / math.log(2)}))

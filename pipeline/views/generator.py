@@ -1,0 +1,128 @@
+"""Learned views: an invertible map of each pixel's channels, trained against a critic and with a few labels.
+
+Two things make the min-max game converge. The generator ends in a whitening of its channels, so it cannot fool the
+current critic by turning a positive correlation into a negative one, which a fresh critic would find at once. And
+the generator moves slowly, only after the critic has caught up with it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline.mi.infonce import infonce
+from pipeline.pack.layers import MLP
+from pipeline.pack.loop import Loop, member_rows
+from pipeline.pack.random import Batches, Seeds
+from pipeline.views.encoders import CURVE_POINTS, Design, Encoders
+from pipeline.views.families import STATISTICS_EXAMPLES
+from pipeline.views.splits import whitener
+
+HIDDEN = 8
+BATCH, LABELLED_BATCH = 96, 32
+GENERATOR_RATE, CRITIC_RATE = 1e-2, 2e-3
+WARM_UP_SHARE = 0.15  # of the steps, in which only the critic and the classifiers learn
+
+
+class Shift(nn.Module):
+    """Two 1×1 convolutions with a ReLU between, on (members, channels, pixels). Zero at first."""
+
+    def __init__(self, seeds: Seeds, name: str, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.inner = nn.Parameter(seeds.weights(name, inputs**-0.5, HIDDEN, inputs))
+        self.bias = nn.Parameter(seeds.weights(f"{name} bias", 1.0, HIDDEN, 1))
+        self.outer = nn.Parameter(torch.zeros(len(seeds), outputs, HIDDEN, device=seeds.device))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.outer @ torch.baddbmm(self.bias, self.inner, pixels).relu_()
+
+
+class ViewGenerator(nn.Module):
+    """A rotation, two additive couplings between channel 1 and the rest, and a whitening. Each is invertible."""
+
+    def __init__(self, seeds: Seeds, channels: int) -> None:
+        super().__init__()
+        self.turn = nn.Parameter(torch.zeros(len(seeds), channels, channels, device=seeds.device))
+        self.to_first = Shift(seeds, "to first", channels - 1, 1)
+        self.to_rest = Shift(seeds, "to rest", 1, channels - 1)
+
+    def couple(self, x: Tensor) -> Tensor:
+        """(members, batch, channels, ...) -> (members, channels, pixels), before the whitening."""
+        skew, identity = self.turn - self.turn.mT, torch.eye(x.shape[2], device=x.device)
+        rotation = torch.linalg.solve_ex(identity + skew, identity - skew).result  # Cayley's transform
+        first, rest = (rotation @ x.transpose(1, 2).flatten(2)).split([1, x.shape[2] - 1], 1)
+        first = first + self.to_first(rest)
+        return torch.cat([first, rest + self.to_rest(first)], 1)
+
+    def forward(self, x: Tensor, whitening: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        """Whitens by the batch's own statistics, unless others are given."""
+        pixels = self.couple(x)
+        mean, matrix = whitening or whitener(pixels)
+        white = torch.baddbmm(-matrix @ mean, matrix, pixels)
+        return white.view(len(x), x.shape[2], x.shape[1], *x.shape[3:]).transpose(1, 2)
+
+
+def learn_views(
+    train: Sequence[Tensor],
+    labels: Tensor,
+    classes: int,
+    objectives: Sequence[str],
+    seeds: Seeds,
+    design: Design,
+    loop: Loop,
+) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+    """Trains a generator on each member's examples, and returns them frozen. `labels` belong to the first examples."""
+    shape = train[0].shape[1:]
+    shapes = [(1, *shape[1:]), (shape[0] - 1, *shape[1:])]
+    weights = {"unsupervised": 1.0, "supervised": 0.0, "semi": design.generator_mi_weight}
+    mi_weight = train[0].new_tensor([weights[name] for name in objectives]).view(-1, 1, 1)
+    supervised = train[0].new_tensor([name != "unsupervised" for name in objectives]).view(-1, 1, 1)
+
+    generator, critic = ViewGenerator(seeds, shape[0]), Encoders(seeds, "critic", shapes, design)
+    classifiers = nn.ModuleList(
+        MLP(seeds, f"class{side}", [math.prod(s), 64, classes]) for side, s in enumerate(shapes)
+    )
+    groups = [
+        {"params": generator.parameters()},
+        {"params": [*critic.parameters(), *classifiers.parameters()]},
+    ]
+    optimiser = torch.optim.Adam(groups, CRITIC_RATE, betas=(0.5, 0.99), fused=True)
+    unlabelled, labelled = Batches(seeds, len(train[0]), BATCH), Batches(seeds, len(labels), LABELLED_BATCH)
+
+    def halves(x: Tensor, pull: Tensor) -> list[Tensor]:
+        """The two views. The generator gets `pull` times their gradient."""
+        x = x.to(loop.dtype, memory_format=torch.contiguous_format)
+        if x.requires_grad:
+            x.register_hook(lambda gradient: gradient * pull.view(-1, *[1] * (x.ndim - 1)).to(x.dtype))
+        return list(x.split([1, shape[0] - 1], 2))
+
+    total = design.generator_steps
+    for step in loop.steps("generator", total, generator, critic, classifiers, optimiser):
+        known = labelled[step]
+        rows = torch.cat([unlabelled[step], known], 1)
+        with torch.set_grad_enabled(step >= WARM_UP_SHARE * total):
+            made = generator(torch.stack([x.index_select(0, picked) for x, picked in zip(train, rows)]))
+        free, tagged = made.split([unlabelled.size, labelled.size], 1)
+        one, two = critic(*halves(free, -mi_weight))
+        bound = infonce(one @ two.mT)
+        fits = [
+            functional.cross_entropy(classifier(view).mT, labels[known], reduction="none").mean(1)
+            for classifier, view in zip(classifiers, halves(tagged, supervised))
+        ]
+        optimiser.param_groups[0]["lr"] = GENERATOR_RATE * (1 - step / total)
+        optimiser.zero_grad()
+        (fits[0] + fits[1] - bound).sum().backward()
+        optimiser.step()
+        if (step + 1) % math.ceil(total / CURVE_POINTS) == 0:
+            loop.record(step + 1, member_rows({"generator/mi_bits": bound.detach() / math.log(2)}))
+
+    generator.requires_grad_(False)
+    whitening = whitener(generator.couple(torch.stack([x[:STATISTICS_EXAMPLES] for x in train])))
+
+    def apply(examples: Sequence[Tensor]) -> list[Tensor]:
+        chunks = zip(*(x.split(1000) for x in examples))
+        return list(torch.cat([generator(torch.stack(chunk), whitening) for chunk in chunks], 1).contiguous())
+
+    return apply
