@@ -1,5 +1,6 @@
 """What a study and the sweep hand to each other."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,3 +35,22 @@ class Result:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     diverged: bool = False
     provenance: Row = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A planned run with its stored result. Arrays can be large, so they are read on request."""
+
+    run: Run
+    result: Result
+    arrays: Callable[[], dict[str, np.ndarray]]
+
+
+@dataclass
+class Summary:
+    """What a study makes of its finished runs."""
+
+    table: list[Row]  # results/<study>.csv
+    tables: dict[str, list[Row]] = field(default_factory=dict)  # results/<study>/<name>.csv
+    files: dict[str, bytes] = field(default_factory=dict)  # results/<study>/<name>
+    headline: Row = field(default_factory=dict)  # metrics/<study>.json

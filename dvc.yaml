@@ -1,0 +1,57 @@
+# params -> data -> runs -> tables -> report. Finished runs live in .infosweep/, outside every stage's outputs,
+# so a stage that reruns trains only what is new.
+stages:
+  check:
+    desc: Check params.yaml, fingerprint each stage's code, and send MLflow anything that it missed
+    cmd: python stages/check.py
+    always_changed: true
+    outs:
+      - data/fingerprints/prepare
+      - data/fingerprints/vib
+      - data/fingerprints/views
+      - data/fingerprints/ei
+      - data/fingerprints/report
+  prepare:
+    desc: Read, reduce and split the data
+    cmd: python stages/prepare.py
+    deps:
+      - data/fingerprints/prepare
+    params: [data]
+    outs: [data/prepared]
+  vib:
+    desc: How hard should a representation be compressed?
+    cmd: python stages/vib.py
+    deps: [data/fingerprints/vib, data/prepared]
+    params: [seeds, precision, vib]
+    outs: [results/vib.csv, results/vib]
+    metrics:
+      - metrics/vib.json: { cache: false }
+  views:
+    desc: How much should two contrastive views share?
+    cmd: python stages/views.py
+    deps: [data/fingerprints/views, data/prepared]
+    params: [seeds, precision, views]
+    outs: [results/views.csv, results/views]
+    metrics:
+      - metrics/views.json: { cache: false }
+  ei:
+    desc: How does each layer's causal structure change in training?
+    cmd: python stages/ei.py
+    deps: [data/fingerprints/ei, data/prepared]
+    params: [seeds, ei]
+    outs: [results/ei.csv, results/ei]
+    metrics:
+      - metrics/ei.json: { cache: false }
+  report:
+    desc: Draw the figures, judge the claims and set the PDF
+    cmd: python stages/report.py
+    deps:
+      - data/fingerprints/report
+      - data/prepared/about.json
+      - results/vib.csv
+      - results/vib
+      - results/views.csv
+      - results/views
+      - results/ei.csv
+      - results/ei
+    outs: [reports/report.pdf, reports/claims.json, reports/figures]

@@ -1,0 +1,99 @@
+"""The `infosweep` command. Each command imports what it needs, so that --help stays quick."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from pipeline.errors import plain_errors
+
+app = typer.Typer(
+    help="Measure information in neural networks. `infosweep init DIR`, then `dvc repro` in DIR, gives the report.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    preset: Annotated[Literal["smoke", "default", "paper"], Option(help="How much to train.")] = "default",
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change a setting of params.yaml. Repeatable."),
+    ] = None,
+    data: Annotated[
+        Path | None, Option(help="Your own table, .npz file, image folder or IDX folder.")
+    ] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The column that holds the class.")] = None,
+) -> None:
+    """Make a workspace: git, DVC, dvc.yaml and params.yaml."""
+    with plain_errors():
+        from pipeline.workspace import create
+
+        create(folder, preset, assignments or [], data, label)
+    print(f"Made {folder}. Run `dvc repro` in it.")
+
+
+@app.command()
+def ui(port: Annotated[int, Option(help="On 127.0.0.1.")] = 5000) -> None:
+    """Open this workspace's runs in the MLflow UI."""
+    with plain_errors():
+        from pipeline.sweep.mlflow_store import serve
+
+        serve(port)
+
+
+@app.command()
+def launch(
+    address: Annotated[
+        str, Option(envvar="RAY_API_SERVER_ADDRESS", help="The cluster's dashboard.")
+    ] = "http://127.0.0.1:8265",
+    detach: Annotated[
+        bool, Option("--detach", help="Submit and return. Run the command again to come back.")
+    ] = False,
+    stop: Annotated[bool, Option("--stop", help="Stop the job that is running.")] = False,
+) -> None:
+    """Run the pipeline as a Ray job, follow its log, and bring the results home."""
+    with plain_errors():
+        from pipeline.sweep.launch import launch
+
+        launch(address, detach, stop)
+
+
+@app.command()
+def ei(
+    file: Annotated[Path, Argument(help="A .safetensors file or a weights-only state dict.")],
+    activation: Annotated[
+        str, Option(help="After every layer: sigmoid, tanh, relu, leaky_relu, gelu, silu or none.")
+    ] = "sigmoid",
+    bins: int = 8,
+    overflow: Literal["clip", "drop"] = "clip",
+    in_range: Annotated[tuple[float, float] | None, Option(help="Of the first layer's inputs.")] = None,
+    out_range: Annotated[
+        tuple[float, float] | None, Option(help="Of an unbounded activation's outputs.")
+    ] = None,
+    tolerance: Annotated[float, Option(help="Standard error of EI, in bits.")] = 0.01,
+    device: str = "cpu",
+    csv: Annotated[Path | None, Option(help="Also write the table to this file.")] = None,
+) -> None:
+    """Effective information, in bits, of every linear layer in a file of weights."""
+    with plain_errors():
+        from pipeline.ei.model import load_layers, measure_model
+        from pipeline.files import write_csv
+
+        model, left_out = load_layers(file)
+        options = {"bins": bins, "overflow": overflow, "tolerance": tolerance, "device": device}
+        table = measure_model(model, None, activation, in_range, out_range, **options)
+        print(table.drop(columns="missing").to_string(index=False, na_rep="-", float_format="{:.3f}".format))
+        for row in table.dropna(subset="missing").itertuples():
+            print(f"{row.layer}: no whole EI, {row.missing}")
+        if left_out:
+            print(
+                f"Left out, as they are no linear layers (pipeline.ei.measure_model takes convolutions): {left_out}"
+            )
+        if csv:
+            write_csv(csv, table.to_dict("records"))

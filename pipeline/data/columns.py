@@ -1,0 +1,166 @@
+"""Decides what each column of a table is: numbers, text, or something that must not be learned from."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from pipeline.data.encoding import MAX_LEVELS, MISSING
+from pipeline.errors import UserError
+
+FEW_VALUES = 12  # a column of numbers and words, such as 1, 2, 3+, is text if it has no more values than this
+IDENTIFIER_NAME = r"(?i:(^|[\W_])(id|uuid|key|index|idx|row|nr|no)\.?$|^unnamed: |^__index|^#$)|[a-z]I[dD]$"
+
+
+def folded(name: str) -> str:
+    """A name without its case, and without the spaces, underscores and invisible marks in it."""
+    return re.sub(r"[\s_\ufeff\u200b]+", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def _number_pattern(mark: str) -> str:
+    point, group = re.escape(mark), re.escape("," if mark == "." else ".")
+    whole = rf"\d+|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}"
+    return rf"[+-]?(({whole})({point}\d*)?|{point}\d+)([eE][+-]?\d+)?"
+
+
+def _bare(cells: pd.Series) -> pd.Series:
+    """Without currency and percent signs, and with one way to write a minus."""
+    cells = (
+        cells.str.normalize("NFKC")
+        .str.replace("−", "-")
+        .str.replace(r"^'|\s*[$€£¥%]\s*", "", regex=True)
+        .str.strip()
+    )
+    return cells.str.replace(r"^\((.+)\)$", r"-\1", regex=True).str.replace(
+        r"^([\d.,]+)-$", r"-\1", regex=True
+    )
+
+
+def decimal_mark(sample: pd.DataFrame, delimiter: str, chosen: str) -> str:
+    """From the cells that are a number under one mark only. 1,234 is one under both."""
+    if chosen != "auto" or sample.empty:
+        return "." if chosen == "auto" else chosen
+    cells = _bare(pd.Series(sample.to_numpy().ravel(), dtype="str").dropna())
+    cells = cells[cells.str.contains("[.,]")]
+    point, comma = (cells.str.fullmatch(_number_pattern(mark)) for mark in ".,")
+    if (point != comma).any():
+        return "," if (comma & ~point).sum() > (point & ~comma).sum() else "."
+    doubtful = cells[point & (cells.str.contains(",") | (delimiter == ";"))]
+    if len(doubtful):
+        raise UserError(
+            f"in {doubtful.iloc[0]!r}, the mark may part decimals or thousands. Set data.decimal to '.' or ','"
+        )
+    return "."
+
+
+def clean_columns(
+    frame: pd.DataFrame, mark: str, drop: Sequence[str], keep: Sequence[str], notes: list[str]
+) -> pd.DataFrame:
+    """Columns of floats or of text, less those that are left out. `notes` is told of each."""
+    if frame.columns.has_duplicates:
+        raise UserError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
+    for key, names in (("drop", drop), ("keep", keep)):
+        for name in names:
+            if folded(name) not in map(folded, frame.columns):
+                raise UserError(f"params.yaml: data.{key}: the table has no input column {name!r}")
+    columns, left_out = {}, {}
+    for name, cells in frame.items():
+        if folded(name) in map(folded, drop):
+            left_out[name] = "named in data.drop"
+            continue
+        values = _parsed(name, cells, mark)
+        if values.isna().all() and name.startswith("Unnamed: "):
+            continue  # a spreadsheet's empty margin
+        if reason := _reason_to_leave_out(name, values, folded(name) in map(folded, keep)):
+            left_out[name] = reason
+        else:
+            columns[name] = values
+    for reason in dict.fromkeys(left_out.values()):
+        notes.append(
+            f"Columns left out ({reason}): {_listed([name for name in left_out if left_out[name] == reason])}."
+        )
+    if not columns:
+        raise UserError(f"no column is left to learn from. {' '.join(notes)}")
+    if text := [name for name, values in columns.items() if values.dtype == "str"]:
+        notes.append(
+            f"Text columns, with one input for each of their {MAX_LEVELS} commonest values: {_listed(text)}."
+        )
+    if gaps := sum(int(values.isna().sum()) for values in columns.values()):
+        notes.append(
+            f"Missing cells: {gaps:,}. A number takes the training median; a missing text is a value of its own."
+        )
+    return pd.DataFrame(columns, copy=False)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:30]) + (f" and {len(names) - 30:,} more" if len(names) > 30 else "")
+
+
+def _parsed(name: str, cells: pd.Series, mark: str) -> pd.Series:
+    if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_bool_dtype(cells):
+        values = cells.astype(np.float64)
+    else:
+        if cells.dtype == object and mark == ",":  # pandas read some blocks of a long file as numbers already
+            cells = cells.map(lambda cell: str(cell).replace(".", ",") if isinstance(cell, float) else cell)
+        positions, distinct = pd.factorize(cells.astype("str"), use_na_sentinel=False)
+        values = (
+            _from_text(name, pd.Series(distinct), mark, cells.index, positions)
+            .take(positions)
+            .set_axis(cells.index)
+        )
+    if values.dtype == np.float64 and (wild := np.isinf(values)).any():
+        raise UserError(
+            f"column {name!r} is infinite in line {wild.idxmax()}. Empty the cell, or name the column in data.drop"
+        )
+    return values
+
+
+def _from_text(
+    name: str, distinct: pd.Series, mark: str, lines: pd.Index, positions: np.ndarray
+) -> pd.Series:
+    text = distinct.str.strip().str.lower()
+    text = text.mask(text.isin(MISSING))
+    bare = _bare(text)
+    is_number, is_word = bare.str.fullmatch(_number_pattern(mark)), text.notna()
+    is_word &= ~is_number
+    if not is_word.any():
+        digits = bare.str.replace(rf"[^\deE+\-{mark}]", "", regex=True).str.replace(mark, ".")
+        return digits.astype(np.float64) / np.where(text.str.contains("%"), 100, 1)
+    numeric = is_number | bare.str.fullmatch(_number_pattern("," if mark == "." else "."))
+    if numeric.sum() > max(FEW_VALUES, (text.notna() & ~numeric).sum()):
+        first = int(is_word.to_numpy()[positions].argmax())
+        raise UserError(
+            f"column {name!r} holds numbers with the decimal mark {mark!r}, but {distinct[positions[first]]!r} in line "
+            f"{lines[first]}. Mend or empty the cell, or name the column in data.drop"
+        )
+    return text
+
+
+def _reason_to_leave_out(name: str, values: pd.Series, keep: bool) -> str | None:
+    present = values.dropna()
+    if (
+        present.empty
+        or (len(present) == len(values) or values.dtype != "str")
+        and (present == present.iloc[0]).all()
+    ):  # noqa: RUF021
+        return "empty or constant"
+    if keep:
+        return None
+    if values.dtype == "str":
+        unique = present.nunique() > max(MAX_LEVELS, len(present) / 2) or present.nunique() == len(values)
+        if unique:
+            return "identifiers, dates or free text; see data.keep"
+    reason = "row numbers or identifiers, which can leak the label; see data.keep"
+    whole = values.dtype == "str" or bool((present == present.round()).all())
+    if whole and re.search(IDENTIFIER_NAME, name) and present.nunique() > min(MAX_LEVELS, len(present) - 1):
+        return reason
+    if values.dtype == "str" or len(present) < 10:
+        return None
+    steps = np.diff(present)
+    if (steps > 0).all() or (steps < 0).all():
+        return reason if whole or np.allclose(steps, steps[0]) else None
+    return (
+        reason if whole and present.max() - present.min() < 1.5 * len(present) and present.is_unique else None
+    )

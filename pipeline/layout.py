@@ -1,0 +1,22 @@
+"""Where things lie in a workspace. Stages run in its root."""
+
+import os
+from pathlib import Path
+
+STUDIES = ("vib", "views", "ei")
+TEMPLATE = Path(__file__).parent / "template"
+FINGERPRINTS = Path("data/fingerprints")
+PREPARED = Path("data/prepared")
+RESULTS = Path("results")
+METRICS = Path("metrics")
+REPORTS = Path("reports")
+
+
+def home() -> Path:
+    """The workspace itself, even from the temporary copy in which DVC runs a queued experiment."""
+    return Path(os.environ.get("DVC_ROOT", ".")).resolve()
+
+
+def state() -> Path:
+    """Finished runs, checkpoints and locks: shared by all experiments, and no stage's output."""
+    return home() / ".infosweep"

@@ -1,0 +1,74 @@
+"""Runs packs as Ray Tune trials, and hands their news to the driver."""
+
+import logging
+import pickle
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+
+from pipeline.data.dataset import Dataset
+from pipeline.errors import UserError
+from pipeline.sweep import cluster
+from pipeline.sweep.packs import Pack
+from pipeline.sweep.worker import Job, trial
+
+Listener = Callable[[Pack, dict[str, Any]], None]
+
+
+class Relay(tune.Callback):
+    def __init__(
+        self, packs: list[Pack], listen: Listener, request: Mapping[str, float], wait_seconds: float
+    ) -> None:
+        self.packs, self.listen, self.request, self.wait_seconds = packs, listen, request, wait_seconds
+        self.checked = self.had_room = time.monotonic()
+
+    def __reduce__(self) -> Any:
+        return tune.Callback, ()  # Tune pickles its callbacks for a resume that the store makes needless
+
+    def on_trial_result(
+        self, iteration: int, trials: list, trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        if news := result.pop("news", None):  # taken out, or Tune would keep and log it
+            self.listen(self.packs[trial.config["pack"]], pickle.loads(news))
+
+    def on_step_end(self, iteration: int, trials: list, **info: Any) -> None:
+        if time.monotonic() - self.checked < 2:
+            return
+        self.checked, nodes = time.monotonic(), cluster.live_nodes()
+        if cluster.slots(nodes, self.request):
+            self.had_room = self.checked
+        elif self.checked - self.had_room > self.wait_seconds:
+            raise UserError(
+                f"for {self.wait_seconds:g} s (cluster.wait_seconds) no node could hold a pack. "
+                f"The cluster has {cluster.describe(nodes)}"
+            )
+
+
+def run_trials(
+    job: Job,
+    packs: list[Pack],
+    datasets: Mapping[str, Dataset],
+    capacity: cluster.Capacity,
+    settings: Mapping[str, Any],
+    scratch: Path,
+    listen: Listener,
+) -> None:
+    trainable = tune.with_parameters(trial, job=job, packs=[pickle.dumps(pack) for pack in packs], **datasets)
+    tuner = tune.Tuner(
+        tune.with_resources(trainable, capacity.request),
+        param_space={"pack": tune.grid_search(list(range(len(packs))))},
+        tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=capacity.workers),
+        run_config=tune.RunConfig(
+            storage_path=str(scratch / "tune"),
+            verbose=0,
+            failure_config=tune.FailureConfig(max_failures=settings["retries"]),
+            callbacks=[Relay(packs, listen, capacity.request, settings["wait_seconds"])],
+        ),
+    )
+    logging.getLogger("ray").setLevel(logging.CRITICAL)
+    with warnings.catch_warnings(action="ignore"):
+        tuner.fit()

@@ -1,0 +1,2 @@
+# params.yaml as it is.
+{}

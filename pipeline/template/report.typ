@@ -1,0 +1,1 @@
+../../reports/report.typ

@@ -1,0 +1,6 @@
+from pipeline.errors import plain_errors
+
+with plain_errors():
+    from pipeline.data.prepare import prepare
+
+    prepare()

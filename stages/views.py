@@ -1,0 +1,6 @@
+from pipeline.errors import plain_errors
+
+with plain_errors():
+    from pipeline.sweep.stage import run_study
+
+    run_study("views")
