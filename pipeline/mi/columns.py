@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 CELLS, COARSE = 96, 8
-BANDWIDTHS = (0.5, 1.0, 2.0, 3.5, 6.0, 10.0, 16.0)  # in cells
-SHARPENINGS = 12
+# Smoothing in cells, along the rising diagonal and along the falling one. A ridge keeps its edges that way.
+BANDWIDTHS = ((0.5, 0.5), (1, 1), (2, 2), (4, 4), (8, 8), (4, 0.6), (12, 0.6), (6, 1.2), (16, 1.2), (10, 2.5))
 FLOOR = 0.002  # of the density under independence
 MAX_COLUMNS = 128
 
@@ -22,20 +22,18 @@ class ColumnCritic:
         self.pairs: list[tuple[int, int]] = []
         self.tables: list[Tensor] = []
         x_train, y_train, x_val, y_val = (_cells(v[rows]) for rows in (train, val) for v in (x, y))
-        distance = (
-            torch.arange(CELLS, device=x.device)[:, None] - torch.arange(CELLS, device=x.device)
-        ).abs()
-        kernels = (-0.5 * (distance / x.new_tensor(BANDWIDTHS).view(-1, 1, 1)) ** 2).softmax(1)
+        kernels, padded = _kernels(x.device), (2 * CELLS, 2 * CELLS)
+
+        def smooth(table: Tensor) -> Tensor:
+            return torch.fft.irfft2(torch.fft.rfft2(table, padded) * kernels)[:, :CELLS, :CELLS].clamp_min(
+                1e-9
+            )
+
         for i, j in _strongest_pairs(x_train, y_train):
             counts = (x_train[:, i] * CELLS + y_train[:, j]).bincount(minlength=CELLS**2).view(CELLS, CELLS)
-            seen = counts / len(train)
-            smoothed = [kernels @ seen @ kernels.mT]
-            for _ in range(SHARPENINGS):  # the multiplicative correction of Jones, Linton and Nielsen (1995)
-                smoothed.append(
-                    smoothed[-1] * (kernels @ (seen / smoothed[-1].clamp_min(1e-12)) @ kernels.mT)
-                )
-            joint = torch.cat(smoothed)
-            ratio = joint / (joint.sum(1, keepdim=True) * joint.sum(2, keepdim=True)).clamp_min(1e-12)
+            independent = torch.outer(counts.sum(1), counts.sum(0)) / len(train)
+            ratio = smooth(counts.float()) / smooth(independent)
+            ratio /= (ratio * independent).sum((1, 2), keepdim=True) / len(train)
             tables = ((1 - FLOOR) * ratio + FLOOR).log()
             gains = tables[:, x_val[:, i], y_val[:, j]]
             best = gains.mean(1).argmax()
@@ -49,6 +47,14 @@ class ColumnCritic:
         for (i, j), table in zip(self.pairs, self.tables):
             total += table[:, y[:, j]].index_select(0, x[:, i])
         return total
+
+
+def _kernels(device: torch.device) -> Tensor:
+    """Fourier transforms of the Gaussian kernels, each also mirrored."""
+    offsets = torch.fft.fftfreq(2 * CELLS, 1 / (2 * CELLS), device=device)
+    rising, falling = (offsets[:, None] + offsets) ** 2 / 4, (offsets[:, None] - offsets) ** 2 / 4
+    widths = sorted({*BANDWIDTHS, *(pair[::-1] for pair in BANDWIDTHS)})
+    return torch.fft.rfft2(torch.stack([(-rising / a**2 - falling / b**2).exp() for a, b in widths]))
 
 
 def _cells(scores: Tensor) -> Tensor:

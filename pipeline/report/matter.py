@@ -1,0 +1,136 @@
+"""The sections around the studies: the data, methods, provenance and references."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pipeline.report import verdicts
+from pipeline.report.document import Claim, Section, Tables
+
+PURPOSES = {
+    "main": "VIB and views",
+    "small": "EI",
+    "iris": "EI",
+    "coloured": "colour views (generated)",
+    "regimes": "windows (generated)",
+    "mixtures": "channels (generated)",
+}
+REFERENCES = (
+    "Alemi, Fischer, Dillon and Murphy (2017). Deep variational information bottleneck. ICLR.",
+    "Grassberger (2003). Entropy estimates from insufficient samplings. arXiv:physics/0307138.",
+    "Kolchinsky, Tracey and Van Kuyk (2019). Caveats for information bottleneck in deterministic scenarios. ICLR.",
+    "Mattsson, Michaud and Hoel (2020). Examining the causal structures of deep neural networks using information theory. Entropy.",
+    "Poole, Ozair, van den Oord, Alemi and Tucker (2019). On variational bounds of mutual information. ICML.",
+    "Tian, Sun, Poole, Krishnan, Schmid and Isola (2020). What makes for good views for contrastive learning? NeurIPS.",
+)
+CREDITS = "Data: MNIST by LeCun and Cortes (CC BY-SA 3.0); Iris by Fisher (1936); the two sample photos of scikit-learn, by danielbuechele and vultilion (CC BY 2.0)."
+LISTED = 40  # classes or runs, at most
+
+
+def data_section(about: Mapping[str, Any]) -> Section:
+    out, main = Section("Data"), about["datasets"]["main"]
+    rows, *shape = about["read_shape"]
+    size = (
+        f"{shape[0]:,} input columns" if main["kind"] == "table" else f"the shape {'×'.join(map(str, shape))}"
+    )
+    out.paragraph(
+        f"Read from {about['source']}: {rows:,} examples with {size}, in {len(main['classes']):,} classes "
+        f"({_listed(main['classes'])}). Splits are stratified and seeded, and all scaling is fitted on the training split."
+    )
+    if about["notes"]:
+        out.bullets(about["notes"])
+    out.table(
+        "The prepared datasets.",
+        ["Name", "Used by", "Shape", "Classes", "Train", "Validation", "Test"],
+        [
+            [
+                name,
+                PURPOSES[name],
+                "×".join(map(str, data["shape"])),
+                len(data["classes"]),
+                *(f"{n:,}" for n in data["examples"].values()),
+            ]
+            for name, data in about["datasets"].items()
+        ],
+        text_columns=2,
+    )
+    return out
+
+
+def methods_section(claims: Sequence[Claim], studies: Mapping[str, Tables]) -> Section:
+    out = Section("Methods")
+    out.paragraph(
+        "Every choice is made on validation data and reported on test data. A figure after ± is the standard deviation "
+        "over seeds. All seeds share one split, so it leaves out the noise of sampling the test examples. "
+        f"Information is in bits. {verdicts.RULE} The rules are this tool's reading of the papers' claims."
+    )
+    rules: dict[str, list[str]] = {}
+    for claim in claims:
+        rules.setdefault(claim.rule, []).append(claim.id)
+    if rules:
+        out.table(
+            "The rule behind each verdict, by its id in claims.json.",
+            ["Claims", "Rule"],
+            [[", ".join(ids), rule] for rule, ids in rules.items()],
+            2,
+        )
+    out.table(
+        "The settings, as in params.yaml.",
+        ["Study", "Settings"],
+        [[name, _settings(tables.settings)] for name, tables in studies.items()],
+        text_columns=2,
+    )
+    return out
+
+
+def provenance_section(studies: Mapping[str, Tables], about: Mapping[str, Any]) -> Section:
+    out, lines, diverged = Section("Provenance"), [], []
+    for name, tables in studies.items():
+        runs = tables["runs"]
+        columns = (
+            ", ".join(sorted(runs[column].unique()))
+            for column in ("code", "device", "products", "python", "torch", "numpy")
+        )
+        lines.append([name, *columns, f"{len(runs):,}", int(runs["diverged"].sum())])
+        diverged += [f"{name}: {run}" for run in runs.loc[runs["diverged"], "name"]]
+    out.table(
+        "Where the results come from. results/<study>/runs.csv has the same for each run.",
+        ["Study", "Code", "Device", "Products", "Python", "torch", "NumPy", "Runs", "Diverged"],
+        lines,
+        text_columns=7,
+    )
+    out.paragraph(
+        "Data hashes: "
+        + "; ".join(f"{name} {data['hash']}" for name, data in about["datasets"].items())
+        + "."
+    )
+    if diverged:
+        out.paragraph(
+            f"These runs diverged. Their settings are left out of every mean and choice, with all their seeds: {_listed(diverged)}."
+        )
+    return out
+
+
+def references_section(about: Mapping[str, Any]) -> Section:
+    out = Section("References")
+    out.bullets([*REFERENCES, *[CREDITS] * (not about["own"])])
+    return out
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:LISTED]) + f" and {len(names) - LISTED:,} more" * (len(names) > LISTED)
+
+
+def _settings(value: Any) -> str:
+    if isinstance(value, dict):
+        parts = {
+            name: _settings(inner)
+            for name, inner in value.items()
+            if inner not in ([], {}, None) and name != "enabled"
+        }
+        return "; ".join(
+            f"{name} ({text})" if isinstance(value[name], dict) else f"{name} {text}"
+            for name, text in parts.items()
+        )
+    if isinstance(value, list):
+        return _listed([_settings(item) for item in value])
+    return f"{value:g}" if isinstance(value, float) else str(value)
