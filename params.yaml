@@ -34,9 +34,9 @@ vib:
   objective: linear # linear: β·rate. squared: β·rate², which does not jump when labels are deterministic
   baselines: # the same network and budget without noise; validation picks each one's strength
     none: [0]
-    weight_decay: [0.03, 0.1, 0.3, 1.0] # decoupled, as in AdamW
+    weight_decay: [0.1, 0.3, 1.0, 3.0] # decoupled, as in AdamW
     dropout: [0.1, 0.25, 0.4, 0.55]
-    label_smoothing: [0.03, 0.1, 0.3, 0.6]
+    label_smoothing: [0.01, 0.03, 0.1, 0.3]
     confidence_penalty: [0.1, 0.5, 1.0, 2.0]
   betas_2d: [0.001, 0.03, 0.3] # a two-dimensional bottleneck with full covariance
   betas_vae: [0.1, 0.3, 1.0, 3.0, 10.0] # the unsupervised form
@@ -50,7 +50,7 @@ vib:
   averaging: 0.99 # decay of the running average of the weights, which is what gets evaluated
   train_samples: 1 # of z, for each example
   attacks:
-    epsilons: [0.03, 0.06, 0.1, 0.2, 0.4] # as a share of an input's range
+    epsilons: [0.03, 0.06, 0.1, 0.15, 0.25] # as a share of an input's range
     steps: 20 # of PGD and of the L2 attack
     examples: 300 # from the test split
 
@@ -59,7 +59,7 @@ views:
   families: # each with its settings. One that does not apply to the data is left out
     augment: [0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6] # strength of crop, jitter and noise together
     crop: [0, 0.1, 0.25, 0.6, 1.5] # 1 shifts by up to half the image and stretches by up to 2
-    jitter: [0, 0.3, 1.0, 3.0] # of each colour channel's contrast and brightness
+    jitter: [0, 1.0, 1.5, 2.0, 3.0, 8.0] # of each colour channel's contrast and brightness
     noise: [0, 0.3, 0.6, 1.5, 5.0] # standard deviation
     patch: [0, 0.1, 0.2, 0.4, 0.8] # distance between two patches, as a share of the image
     frequency: [0.4, 0.7, 1.2, 3.0] # blur that parts low from high frequencies, in pixels

@@ -9,7 +9,7 @@
 #set heading(numbering: "1.1")
 #show heading: set block(above: 1.4em, below: 0.8em)
 #show figure: set block(above: 1.3em, below: 1.3em)
-#show figure.where(kind: table): set block(breakable: true)
+#show " ± ": sym.space.nobreak + "±" + sym.space.nobreak
 #show figure.where(kind: table): set figure.caption(position: top)
 #show figure.caption: it => block(sticky: it.kind == table, width: 100%, align(left, text(size: 9pt)[
   #strong[#it.supplement #context it.counter.display().] #it.body
@@ -35,6 +35,7 @@
   } else {
     let columns = item.header.len()
     let sides = range(columns).map(n => if n < item.text_columns { left } else { right })
+    show figure: set block(breakable: item.rows.len() > 16 or item.text_columns == columns)
     figure(kind: table, ruled(item.header, item.rows.flatten(), columns: columns, align: sides), caption: item.caption)
   }
 }

@@ -20,7 +20,7 @@ from pipeline.pack.random import Batches, Seeds, generator
 from pipeline.run import Result, Row, Run
 
 EVALUATED_EXAMPLES = 10_000
-ABLATED_SHARES = np.linspace(0, 0.5, 11)
+ABLATED_SHARES = np.linspace(0, 0.3, 11)
 COUNTED_SAMPLES = [2**power for power in range(10, 21, 2)]
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pipeline.errors import UserError
 from pipeline.mi.columns import ColumnCritic
 from pipeline.mi.infonce import held_out_bits, infonce, is_saturated
+from pipeline.pack.adam import Adam
 from pipeline.pack.layers import MLP
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Batches, Seeds, generator
@@ -112,7 +113,7 @@ def _fit(
 ) -> Tensor:
     """Leaves each member with the average of its recent weights that did best on validation, and returns those bits."""
     weights = list(critic.parameters())
-    optimiser = torch.optim.AdamW(weights, lr=3e-3, weight_decay=0.1, fused=True)
+    optimiser = Adam(weights, decay=0.1)
     average, best = ({name: w.detach().clone() for name, w in critic.named_parameters()} for _ in range(2))
     best_bits, last_gain = torch.full((FOLDS,), -math.inf, device=x.device), 0
     pairs = min(val.shape[1], VALIDATION_PAIRS)
@@ -129,9 +130,8 @@ def _fit(
                 break
         rows = train.gather(1, batches[step])
         first, second = critic(x[rows], y[rows])
-        optimiser.zero_grad()
         (-infonce(first @ second.mT).sum()).backward()
-        optimiser.step()
+        optimiser.step(3e-3)
         with torch.no_grad():
             torch._foreach_lerp_(list(average.values()), weights, 1 / CHECK_EVERY)
     critic.load_state_dict(best)

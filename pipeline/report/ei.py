@@ -31,7 +31,7 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
     if len(peaks := tables["peaks"]):
         _edges(out, tables["edge"], peaks)
     if len(grid := tables["manifold"]):
-        caption = f"One sigmoid unit with two inputs, at {settings['manifold']['bins']} bins. Where both weights are large, the inputs mask each other and degeneracy rises."
+        caption = f"One sigmoid unit with two inputs, at {settings['manifold']['bins']} bins. Degeneracy is high where each input alone says much more than the two do together."
         out.figure("manifold", figures.manifold(grid), caption)
     table = whole_settings(tables.main, ["network", "activation"]) if len(tables.main) else tables.main
     if len(table):

@@ -122,9 +122,7 @@ def judge_training(out: Section, main: Cases, cases: Cases) -> None:
     if deep is not None and shallow is not None and deep["layer"].max() > 2:
         inner = per_seed(deep, lambda run: np.linalg.norm(displacements(run)[1:-1], axis=1).mean())
         needed = per_seed(shallow, lambda run: np.linalg.norm(displacements(run), axis=1).min())
-        accuracy, reference = (
-            rows[rows["step"] == rows["step"].max()]["test_accuracy"] for rows in (deep, shallow)
-        )
+        accuracy, reference = (rows.groupby("seed")["test_accuracy"].last() for rows in (deep, shallow))
         out.claim(
             "redundant",
             "Redundant layers hardly move",

@@ -91,7 +91,7 @@ def training(cases: Cases) -> Figure:
 
 
 def causal_planes(cases: Cases) -> Figure:
-    figure, axes = panels(len(cases), height=2.15)
+    figure, axes = panels(len(cases), height=1.95)
     for ax, (title, rows) in zip(axes, cases.items()):
         # The plane of (degeneracy, sensitivity), turned so that the line EI = 0 lies flat.
         rows = rows.assign(along=(rows["sensitivity"] + rows["degeneracy"]) / 2)
@@ -109,7 +109,7 @@ def causal_planes(cases: Cases) -> Figure:
                     markevery=[-1],
                     label=name,
                 )
-        ax.set(title=title, xlabel="(sensitivity + degeneracy) / 2 (bits)", ylabel="EI (bits)")
+        ax.set(title=title, xlabel="(sens. + degen.) / 2 (bits)", ylabel="EI (bits)")
     shared_legend(figure, _deepest(axes))
     return figure
 

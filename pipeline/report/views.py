@@ -260,11 +260,11 @@ def _label_counts(out: Section, table: pd.DataFrame, probes: pd.DataFrame, setti
             probes[probes["dataset"] == dataset],
         )
         named = {
-            label(best["case"]): (best["family"], best["setting"]),
+            "best views": (best["family"], best["setting"]),
             "raw input": ("control", "raw"),
             "untrained encoder": ("control", "untrained"),
         }
-        groups[DATASETS[dataset]] = {
+        groups[f"{DATASETS[dataset]}\n{label(best['case'])}"] = {
             name: here[(here["family"] == f) & (here["setting"] == s)] for name, (f, s) in named.items()
         }
     if groups:

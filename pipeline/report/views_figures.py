@@ -158,5 +158,5 @@ def label_counts(groups: Mapping[str, Mapping[str, pd.DataFrame]]) -> Figure:
             ylim=(0, 1),
         )
         ax.yaxis.set_major_formatter(PercentFormatter(1, 0))
-        ax.legend(fontsize=6, handlelength=1.2)
+    shared_legend(figure, axes[0])
     return figure

@@ -10,7 +10,7 @@ from pipeline.pack.random import Seeds
 from pipeline.run import Row
 from pipeline.vib.evaluate import SAMPLES
 from pipeline.vib.model import Model
-from pipeline.vib.train import label_values
+from pipeline.vib.train import label_values, log_softmax
 
 GRADIENT_SAMPLES = 4  # fresh at every step of PGD; FGSM has one step, and takes SAMPLES
 STANDARDISED_RANGE = 4.0  # standard deviations that count as the range of an input that is no pixel
@@ -85,4 +85,4 @@ def _log_probabilities(
     model: Model, x: Tensor, seeds: Seeds, purpose: str, step: int, samples: int
 ) -> Tensor:
     noise = seeds.normal(purpose, step, samples, x.shape[1], model.size) if model.any_noisy else None
-    return model.decode(model.encode(x), noise, x.dtype).log_softmax(-1).logsumexp(1)
+    return log_softmax(model.decode(model.encode(x), noise, x.dtype)).logsumexp(1)

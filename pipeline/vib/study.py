@@ -64,7 +64,7 @@ def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run
             dataset="main",
             shared=shared,
             own={"method": method, "strength": strength, "seed": seed},
-            seconds=4e-9 * weights * (steps * (1 + (method == "vae")) + attack_steps * (shared is classify)),
+            seconds=3e-9 * weights * (steps * (1 + (method == "vae")) + attack_steps * (shared is classify)),
             pack_seconds=4e-4 * steps,
             memory=32 * weights + 4 * evaluated + 32 * attacks["examples"] * sum(sizes),
         )

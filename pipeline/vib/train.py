@@ -10,11 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipeline.data.dataset import Dataset
+from pipeline.pack.adam import Adam
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.random import Batches, Seeds, take
 from pipeline.vib.bottleneck import rate_penalty
 from pipeline.vib.model import STOCHASTIC, Design, Member, Model
 
+AVERAGE_EVERY = 5  # steps. The average is as good, and a pass over all weights is dear
 CURVE_POINTS = 10
 CURVE_EXAMPLES = 1000
 
@@ -26,6 +28,11 @@ def distortion(outputs: Tensor, x: Tensor, image: bool) -> Tensor:
             outputs, x.expand_as(outputs), reduction="none"
         ).sum(-1)
     return 0.5 * (outputs - x).square().sum(-1)
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    """Over the last axis. A CPU is several times faster at it when the few classes do not come last in memory."""
+    return logits.mT.log_softmax(-2).mT
 
 
 def label_values(values: Tensor, y: Tensor) -> Tensor:
@@ -48,7 +55,7 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop) 
     model = Model(data, design, members, seeds)
     average = copy.deepcopy(model).requires_grad_(False)
     weights, averaged = list(model.parameters()), list(average.parameters())
-    optimiser = torch.optim.Adam(weights, betas=(design.momentum, 0.999), fused=True)
+    optimiser = Adam(weights, betas=(design.momentum, 0.999))
     inputs, labels = loop.tensor(data.train.x).flatten(1), loop.tensor(data.train.y)
     batches = Batches(seeds, len(inputs), design.batch)
 
@@ -66,7 +73,7 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop) 
         if design.task == "reconstruct":
             fit = distortion(outputs, x.unsqueeze(1), model.image)
         else:
-            log_q = outputs.log_softmax(-1)
+            log_q = log_softmax(outputs)
             fit = -label_values(log_q, take(labels, rows).unsqueeze(1))
             if smoothing is not None:
                 fit = (1 - smoothing) * fit - smoothing * log_q.mean(-1)
@@ -77,16 +84,16 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop) 
             loss = loss + rate_penalty(posterior.rate(), beta.flatten(), design.squared_rate)
 
         rate = design.learning_rate * design.final_rate_share ** (step / design.steps)
-        optimiser.param_groups[0]["lr"] = rate
-        optimiser.zero_grad()
         loss.sum().backward()  # members share no weights, so each gets the gradient of its own loss
         with torch.no_grad():
             if decay is not None:
                 for weight in weights[::2]:  # decoupled, as in AdamW; biases are spared
                     weight.mul_(1 - rate * decay)
-            optimiser.step()
-            # Early on the window is a ninth of the steps so far, so the initial weights are soon forgotten.
-            torch._foreach_lerp_(averaged, weights, max(1 - design.averaging, 9 / (step + 9)))
+            optimiser.step(rate)
+            if (design.steps - 1 - step) % AVERAGE_EVERY == 0:
+                # Early on the window is a ninth of the steps so far, so the initial weights are soon forgotten.
+                kept = min(design.averaging, step / (step + 9)) ** AVERAGE_EVERY
+                torch._foreach_lerp_(averaged, weights, 1 - kept)
 
         if (step + 1) % math.ceil(design.steps / CURVE_POINTS) == 0 or step + 1 == design.steps:
             point = {"train/loss": loss.detach(), **_validation_point(average, data, design, loop)}

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from pipeline.mi.infonce import infonce
+from pipeline.pack.adam import Adam
 from pipeline.pack.layers import MLP, ConvNet
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.random import Seeds
@@ -68,11 +68,10 @@ class Encoders(nn.Module):
 
 def train(encoders: Encoders, pairs: Callable[[int], Sequence[Tensor]], design: Design, loop: Loop) -> None:
     """`pairs(step)` gives the two views, each of (members, batch, ...)."""
-    optimiser = torch.optim.Adam(encoders.parameters(), design.learning_rate, fused=True)
+    optimiser = Adam(encoders.parameters())
     for step in loop.steps("encoders", design.steps, encoders, optimiser):
         bound = encoders.bound(*pairs(step))
-        optimiser.zero_grad()
         (-bound.sum()).backward()
-        optimiser.step()
+        optimiser.step(design.learning_rate)
         if (step + 1) % math.ceil(design.steps / CURVE_POINTS) == 0:
             loop.record(step + 1, member_rows({"train/mi_bits": bound.detach() / math.log(2)}))

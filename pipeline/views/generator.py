@@ -2,7 +2,7 @@
 
 Two things make the min-max game converge. The generator ends in a whitening of its channels, so it cannot fool the
 current critic by turning a positive correlation into a negative one, which a fresh critic would find at once. And
-the generator moves slowly, only after the critic has caught up with it.
+the generator starts only once the critic has learned, and slows to a stop.
 """
 
 import math
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.mi.infonce import infonce
+from pipeline.pack.adam import Adam
 from pipeline.pack.layers import MLP
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.random import Batches, Seeds
@@ -23,6 +24,7 @@ from pipeline.views.splits import whitener
 HIDDEN = 8
 BATCH, LABELLED_BATCH = 96, 32
 GENERATOR_RATE, CRITIC_RATE = 1e-2, 2e-3
+BETAS = (0.5, 0.99)
 WARM_UP_SHARE = 0.15  # of the steps, in which only the critic and the classifiers learn
 
 
@@ -84,11 +86,8 @@ def learn_views(
     classifiers = nn.ModuleList(
         MLP(seeds, f"class{side}", [math.prod(s), 64, classes]) for side, s in enumerate(shapes)
     )
-    groups = [
-        {"params": generator.parameters()},
-        {"params": [*critic.parameters(), *classifiers.parameters()]},
-    ]
-    optimiser = torch.optim.Adam(groups, CRITIC_RATE, betas=(0.5, 0.99), fused=True)
+    maker = Adam(generator.parameters(), BETAS)
+    judges = Adam([*critic.parameters(), *classifiers.parameters()], BETAS)
     unlabelled, labelled = Batches(seeds, len(train[0]), BATCH), Batches(seeds, len(labels), LABELLED_BATCH)
 
     def halves(x: Tensor, pull: Tensor) -> list[Tensor]:
@@ -99,7 +98,7 @@ def learn_views(
         return list(x.split([1, shape[0] - 1], 2))
 
     total = design.generator_steps
-    for step in loop.steps("generator", total, generator, critic, classifiers, optimiser):
+    for step in loop.steps("generator", total, generator, critic, classifiers, maker, judges):
         known = labelled[step]
         rows = torch.cat([unlabelled[step], known], 1)
         with torch.set_grad_enabled(step >= WARM_UP_SHARE * total):
@@ -111,10 +110,10 @@ def learn_views(
             functional.cross_entropy(classifier(view).mT, labels[known], reduction="none").mean(1)
             for classifier, view in zip(classifiers, halves(tagged, supervised))
         ]
-        optimiser.param_groups[0]["lr"] = GENERATOR_RATE * (1 - step / total)
-        optimiser.zero_grad()
         (fits[0] + fits[1] - bound).sum().backward()
-        optimiser.step()
+        judges.step(CRITIC_RATE)
+        if made.requires_grad:
+            maker.step(GENERATOR_RATE * (1 - step / total))
         if (step + 1) % math.ceil(total / CURVE_POINTS) == 0:
             loop.record(step + 1, member_rows({"generator/mi_bits": bound.detach() / math.log(2)}))
 
