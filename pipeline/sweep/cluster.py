@@ -16,7 +16,7 @@ from typing import Any
 from unittest import mock
 
 from pipeline.errors import UserError
-from pipeline.fingerprint import PACKAGE
+from pipeline.fingerprint import PACKAGE, closure
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -65,6 +65,12 @@ def connect(address: str, data_bytes: int, user_files: list[Path]) -> Iterator[P
             yield scratch
         finally:
             ray.shutdown()
+
+
+def user_files(settings: Mapping[str, Any]) -> list[Path]:
+    """The user's own view functions, and the workspace's modules that they import."""
+    modules = [family["function"].split(":")[0] for family in settings["views"]["custom"].values()]
+    return sorted({path for module in modules for path in closure(module, Path()).values()})
 
 
 def copy_code(target: Path, user_files: list[Path]) -> None:

@@ -3,26 +3,20 @@
 import importlib
 import math
 from functools import partial
-from pathlib import Path
 
 from filelock import FileLock
 
 from pipeline import params
 from pipeline.data.prepared import Prepared
 from pipeline.files import replacing, write_csv, write_json
-from pipeline.fingerprint import closure, code_fingerprint, digest
+from pipeline.fingerprint import code_fingerprint, digest
 from pipeline.layout import METRICS, RESULTS, state
 from pipeline.run import Finished, Summary
 from pipeline.sweep import outbox
+from pipeline.sweep.cluster import user_files
 from pipeline.sweep.driver import compute_missing
 from pipeline.sweep.store import Store, run_key
 from pipeline.sweep.tracking import LiveTracking
-
-
-def user_files(settings: params.Params) -> list[Path]:
-    """The user's own view functions, and the workspace's modules that they import."""
-    modules = [family["function"].split(":")[0] for family in settings["views"]["custom"].values()]
-    return sorted({path for module in modules for path in closure(module, Path()).values()})
 
 
 def run_study(name: str) -> None:

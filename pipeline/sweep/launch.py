@@ -1,0 +1,122 @@
+"""`infosweep launch`: submits the pipeline as a Ray job, follows it, and brings its results home."""
+
+import asyncio
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+from pipeline import params
+from pipeline.errors import UserError
+from pipeline.files import read_json, write_json
+from pipeline.layout import PREPARED, REPORTS, RESULTS, STUDIES, state
+from pipeline.sweep import cluster, outbox
+
+MAX_UPLOAD = 500 * 2**20  # Ray's limit on a job's folder
+
+
+def launch(address: str, detach: bool, stop: bool) -> None:
+    if not Path("dvc.yaml").exists():
+        raise UserError(f"{Path.cwd()} is no workspace: it has no dvc.yaml")
+    os.environ.update(cluster.QUIET)
+    ticket = state() / "launch.json"
+    if ticket.exists() and read_json(ticket)["address"] != address:
+        print(f"A job is under way at {read_json(ticket)['address']}. Delete {ticket} to forget it.")
+        address = read_json(ticket)["address"]
+    client = _client(address)
+    job = read_json(ticket)["job"] if ticket.exists() else None
+    if job and job not in {known.submission_id for known in client.list_jobs()}:
+        print(f"The cluster no longer knows job {job}.")
+        job = None
+    if stop:
+        if job:
+            client.stop_job(job)
+        ticket.unlink(missing_ok=True)
+        print(f"Stopped {job}. Its finished runs stay on the head node." if job else "No job is under way.")
+        return
+    if job is None:
+        job = _submit(client)
+        write_json(ticket, {"address": address, "job": job})
+    print(f"Job {job}. Ctrl-C leaves it running; `infosweep launch` comes back to it.", flush=True)
+    if detach:
+        return
+    try:
+        while not client.get_job_status(job).is_terminal():  # a log's stream may break before its job ends
+            asyncio.run(_follow(client, job))
+    except KeyboardInterrupt:
+        return
+    info = client.get_job_info(job)
+    if info.status != "SUCCEEDED":
+        ticket.unlink()
+        raise UserError(
+            f"job {job} ended as {info.status}. Its finished runs stay on the head node.\n{info.message}"
+        )
+    _fetch(address, info.driver_node_id, job)
+    ticket.unlink()
+    print(
+        f"Fetched the results and {REPORTS / 'report.pdf'}. `dvc repro` now records them, and trains nothing."
+    )
+
+
+def _client(address: str) -> Any:
+    import ray
+    from ray.job_submission import JobSubmissionClient
+
+    logging.getLogger("ray").setLevel(logging.ERROR)
+    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+    if not address.startswith(("http://", "https://")):
+        raise UserError(f"--address is the cluster's dashboard, such as http://127.0.0.1:8265, not {address}")
+    try:
+        return JobSubmissionClient(address)
+    except (ConnectionError, ray.exceptions.RayError) as error:
+        raise UserError(f"cannot reach the Ray dashboard at {address}: {error}") from None
+
+
+def _submit(client: Any) -> str:
+    """The data is prepared here, so that the cluster needs no raw data and its runs get this machine's keys."""
+    if subprocess.run([sys.executable, "-m", "dvc", "repro", "prepare"]).returncode:
+        raise UserError("the data could not be prepared, so nothing was submitted")
+    if (size := sum(path.stat().st_size for path in PREPARED.iterdir())) > MAX_UPLOAD:
+        raise UserError(
+            f"the prepared data has {size / 2**20:,.0f} MB, and a job may upload 500. Run `dvc repro` on the head node"
+        )
+    job = f"infosweep-{uuid.uuid4().hex[:12]}"
+    with tempfile.TemporaryDirectory() as name:
+        upload = Path(name)
+        cluster.copy_code(upload, cluster.user_files(params.load()))
+        shutil.copy("params.yaml", upload)
+        for folder in (Path("stages"), PREPARED):
+            shutil.copytree(folder, upload / folder)
+        client.submit_job(
+            entrypoint=f"python -m pipeline.sweep.job {job}",
+            submission_id=job,
+            runtime_env={"working_dir": name},
+        )
+    return job
+
+
+async def _follow(client: Any, job: str) -> None:
+    async for text in client.tail_job_logs(job):
+        print(text, end="", flush=True)
+
+
+def _fetch(address: str, node: str, job: str) -> None:
+    from ray.util.state import get_log
+
+    with tempfile.TemporaryFile() as file:
+        file.writelines(get_log(address, node_id=node, filename=f"{job}.tar", encoding=None))
+        file.seek(0)
+        with tarfile.open(fileobj=file) as archive:
+            for folder in (RESULTS, REPORTS / "figures"):
+                shutil.rmtree(folder, ignore_errors=True)
+            archive.extractall(filter="data")
+    for study in STUDIES:
+        if (sweep := read_json(RESULTS / study / "sweep.json"))["runs"]:
+            outbox.post(sweep, [RESULTS / f"{study}.csv", REPORTS / "report.pdf", REPORTS / "claims.json"])
+    outbox.flush()

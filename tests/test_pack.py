@@ -1,0 +1,169 @@
+"""A pack's member equals the same network trained alone in plain torch.nn."""
+
+import dataclasses
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as F
+
+from pipeline.ei.train import Networks
+from pipeline.pack.layers import ConvNet, finite_members
+from pipeline.pack.loop import Loop
+from pipeline.pack.random import Batches, Seeds
+from pipeline.views import encoders
+from pipeline.vib.model import Design, Member, Model
+from pipeline.vib.train import train
+
+DESIGN = Design("classify", [24], 6, steps=21, batch=32, averaging=0.0, precision="fp32")
+MEMBERS = [
+    Member("vib", 0.01, 0),
+    Member("none", 0.0, 1),
+    Member("weight_decay", 2.0, 2),
+    Member("dropout", 0.3, 0),
+    Member("label_smoothing", 0.2, 1),
+    Member("confidence_penalty", 0.5, 2),
+]
+
+
+def twin(mlp, member=0):
+    layers = []
+    for packed in mlp.layers:
+        layer = nn.Linear(*packed.weight.shape[1:])
+        layer.load_state_dict({"weight": packed.weight[member].T, "bias": packed.bias[member, 0]})
+        layers += [layer, nn.ReLU()]
+    return nn.Sequential(*layers[:-1])
+
+
+def assert_same_weights(first, second):
+    for a, b in zip(first.parameters(), second.parameters(), strict=True):
+        torch.testing.assert_close(a, b, atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("index", range(len(MEMBERS)), ids=[member.method for member in MEMBERS])
+def test_vib_member_equals_plain_torch(digits, index):
+    member = MEMBERS[index]
+    packed, seeds = train(digits, DESIGN, MEMBERS, Loop()), Seeds([member.seed])
+    start = Model(digits, DESIGN, [member], seeds)
+    encoder, decoder = twin(start.encoder), twin(start.decoder)
+    weights = [*encoder.parameters(), *decoder.parameters()]
+    strength = {member.method: member.strength}
+    groups = [
+        {"params": weights[::2], "weight_decay": strength.get("weight_decay", 0)},
+        {"params": weights[1::2]},
+    ]
+    optimiser = torch.optim.AdamW(groups, 1e-3, weight_decay=0)
+    x, y, batches = (
+        torch.tensor(digits.train.x).flatten(1) * 2 - 1,
+        torch.tensor(digits.train.y),
+        Batches(seeds, 1200, 32),
+    )
+    for step in range(DESIGN.steps):
+        rows = batches[step][0]
+        hidden, dropped = encoder[:2](x[rows]), strength.get("dropout", 0)
+        hidden = hidden * (seeds.uniform("dropout1", step, 32, 24)[0] >= dropped) / (1 - dropped)
+        mean, raw = encoder[2](hidden).chunk(2, 1)
+        posterior = torch.distributions.Normal(mean, F.softplus(raw - 5))
+        logits = decoder(
+            mean + posterior.scale * seeds.normal("z", step, 1, 32, 6)[0, 0] * (member.method == "vib")
+        )
+        rate = torch.distributions.kl_divergence(posterior, torch.distributions.Normal(0, 1)).sum(1).mean()
+        entropy = torch.distributions.Categorical(logits=logits).entropy().mean()
+        loss = F.cross_entropy(logits, y[rows], label_smoothing=strength.get("label_smoothing", 0.0))
+        optimiser.zero_grad()
+        (loss + strength.get("vib", 0) * rate - strength.get("confidence_penalty", 0) * entropy).backward()
+        optimiser.step()
+    assert_same_weights(twin(packed.encoder, index), encoder)
+    assert_same_weights(twin(packed.decoder, index), decoder)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "auto"])
+def test_a_member_ignores_its_neighbours_and_their_nan(digits, precision):
+    design = dataclasses.replace(DESIGN, precision=precision)
+    alone = train(digits, design, MEMBERS[:1], Loop())
+    packed = train(digits, design, [Member("vib", math.inf, 0), MEMBERS[3], MEMBERS[0]], Loop())
+    assert finite_members(*packed.parameters()) == [False, True, True]
+    assert_same_weights(twin(packed.encoder, 2), twin(alone.encoder))
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "tanh", "relu"])
+def test_ei_member_equals_plain_torch(digits, activation):
+    x, targets = torch.tensor(digits.train.x).flatten(1), F.one_hot(torch.tensor(digits.train.y)).float()
+    packed, alone = (
+        Networks(Seeds([3, 4]), [64, 6, 6, 10], activation),
+        Networks(Seeds([4]), [64, 6, 6, 10], activation),
+    )
+    batches = Batches(Seeds([3, 4]), 1200, 10)
+    batches.block_steps, batches.epochs = 120, 1
+    for start, stop in ((0, 7), (7, 130)):  # across a checkpoint and an epoch
+        packed.descend(x, targets.repeat(2, 1, 1), batches, start, stop, 0.01)
+
+    layers = [nn.Linear(*weight.shape[:0:-1], bias=False) for weight in alone.weights]
+    for layer, weight in zip(layers, alone.weights):
+        layer.weight.data = weight[0].clone()
+    optimiser = torch.optim.SGD([layer.weight for layer in layers], 0.01)
+    for step in range(130):
+        output = x[batches[step][1]]
+        for layer in layers:
+            output = getattr(torch, activation)(layer(output))
+        optimiser.zero_grad()
+        F.mse_loss(output, targets[batches[step][1]], reduction="sum").backward()
+        optimiser.step()
+    for layer, weight, first in zip(layers, packed.weights, alone.weights):
+        torch.testing.assert_close(weight[1], layer.weight, atol=2e-5, rtol=0)
+        assert (weight[1] - first[0]).abs().max() > 1e-3
+
+
+def test_views_member_equals_plain_torch():
+    design = encoders.Design("colour", steps=15, hidden=16, code=8)
+    views = torch.randn(15, 2, 3, 40, 10, generator=torch.Generator().manual_seed(0))
+    packed = encoders.Encoders(Seeds([5, 6, 7]), "encoder", [(10,), (10,)], design)
+    f, g = (twin(network, 1) for network in packed.networks)
+    encoders.train(packed, lambda step: views[step], design, Loop())
+    optimiser = torch.optim.Adam([*f.parameters(), *g.parameters()], 1e-3)
+    for first, second in views[:, :, 1]:
+        optimiser.zero_grad()
+        F.cross_entropy(F.normalize(f(first)) @ F.normalize(g(second)).T / 0.1, torch.arange(40)).backward()
+        optimiser.step()
+    assert_same_weights(twin(packed.networks[0], 1), f)
+    assert_same_weights(twin(packed.networks[1], 1), g)
+
+
+@pytest.mark.parametrize("shape", [(3, 9, 7), (2, 11)])
+def test_convolutions_equal_plain_torch(shape):
+    network, x = ConvNet(Seeds([0, 1]), "c", shape, [4, 5], [6]), torch.randn(2, 8, *shape)
+    plain = x[1]
+    for kernel, bias in zip(network.kernels, network.biases):
+        plain = (F.conv2d if len(shape) == 3 else F.conv1d)(
+            plain, kernel[1], bias[1], stride=2, padding=1
+        ).relu()
+    torch.testing.assert_close(network(x)[1], twin(network.head, 1)(plain.flatten(1)))
+
+
+@given(st.integers(1, 300), st.integers(1, 64), st.integers(0, 10**6))
+def test_an_epoch_repeats_no_row_and_follows_the_seed_alone(rows, size, seed):
+    alone, packed = Batches(Seeds([seed]), rows, size), Batches(Seeds([seed + 1, seed]), rows, size)
+    epoch = torch.cat([alone[step][0] for step in range(rows // alone.size)])
+    assert len(epoch.unique()) == len(epoch) > rows - alone.size
+    assert torch.equal(alone[10**5][0], packed[10**5][1])
+
+
+def test_a_resumed_pack_ends_exactly_as_an_unbroken_one(digits, tmp_path):
+    def interrupt(fraction):
+        if fraction > 0.5:
+            raise KeyboardInterrupt
+
+    design, file = dataclasses.replace(DESIGN, averaging=0.9), tmp_path / "pack.pt"
+    with pytest.raises(KeyboardInterrupt):
+        train(digits, design, MEMBERS, Loop("cpu", file, 0.0, interrupt))
+    steps = []
+    resumed, unbroken = Loop("cpu", file, 99.0, steps.append), Loop()
+    for a, b in zip(*(train(digits, design, MEMBERS, loop).parameters() for loop in (resumed, unbroken))):
+        assert torch.equal(a, b)
+    assert len(steps) == 10 and resumed.curves[0] == unbroken.curves[0]
+
+    file.write_bytes(file.read_bytes()[:1000])
+    assert not Loop("cpu", file).resumed

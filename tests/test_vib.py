@@ -1,0 +1,139 @@
+import dataclasses
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.distributions import MultivariateNormal, kl_divergence
+
+from pipeline import vib
+from pipeline.mi.encoder_bounds import encoder_bounds
+from pipeline.pack.loop import Loop
+from pipeline.pack.random import Seeds
+from pipeline.run import Run
+from pipeline.vib import attacks, evaluate, runs
+from pipeline.vib.bottleneck import Posterior, head_size, rate_penalty
+from pipeline.vib.model import Design, Member
+from pipeline.vib.predictor import serialise
+from pipeline.vib.study import recommend
+from pipeline.vib.train import train
+
+DESIGN = Design("classify", [64], 8, steps=500, learning_rate=5e-3, precision="fp32")
+MEMBERS = [Member("vib", 1e-3, 0), Member("vib", 0.1, 0), Member("none", 0.0, 0), Member("vib", 3.0, 0)]
+SEEDS = Seeds([member.seed for member in MEMBERS])
+
+
+@pytest.fixture(scope="module")
+def model(digits):
+    return train(digits, DESIGN, MEMBERS, Loop())
+
+
+@given(st.integers(1, 6), st.booleans(), st.integers(0, 10**6))
+def test_the_rate_is_the_kl_of_torch_distributions(size, full, seed):
+    head = torch.randn(7, head_size(size, full), generator=torch.Generator().manual_seed(seed))
+    head[:, size : 2 * size] += 5
+    head[:, 2 * size :] *= 30
+    posterior = Posterior.from_head(head, size)
+    normal = MultivariateNormal(posterior.mean.double(), posterior.covariance().double())
+    expected = kl_divergence(normal, MultivariateNormal(torch.zeros(size).double(), torch.eye(size).double()))
+    torch.testing.assert_close(posterior.rate(), expected.float(), atol=2e-3, rtol=1e-3)
+
+
+def test_samples_have_the_posteriors_covariance():
+    posterior = Posterior.from_head(torch.tensor([1.0, -2.0, 6.0, 5.0, 80.0]), 2)
+    z = posterior.sample(torch.randn(200_000, 2, generator=torch.Generator().manual_seed(0)))
+    torch.testing.assert_close(z.T.cov(), posterior.covariance(), atol=0.02, rtol=0)
+    assert posterior.covariance()[0, 1] > 0.5
+
+
+def test_the_squared_penalty_squares_the_mean_rate():
+    assert float(rate_penalty(torch.tensor([1.0, 5.0]), 0.5, squared=True)) == 4.5
+
+
+@pytest.mark.parametrize("size, gain, noise", [(1, 1.0, 0.5), (3, 3.0, 1.5), (8, 0.5, 0.1)])
+def test_bounds_bracket_a_linear_gaussian_encoder(size, gain, noise):
+    truth = size / 2 * math.log2(1 + gain**2 / noise**2)
+    draws = torch.randn(8, 2, 1000, size, generator=torch.Generator().manual_seed(0))
+    found = [encoder_bounds(gain * x, torch.full_like(x, noise), epsilon) for x, epsilon in draws]
+    lower, upper = np.mean([b.lower for b in found]), torch.stack([b.upper for b in found]).mean(0)
+    rate = float(Posterior(gain * draws[:, 0], torch.full_like(draws[:, 0], noise)).rate().mean()) / math.log(
+        2
+    )
+    assert lower - 0.04 <= truth <= upper.min() + 0.04
+    assert upper[-1] == pytest.approx(rate, rel=0.02)  # with the prior alone, the bound is the rate
+    if truth < 5:
+        assert upper.min() - lower < 0.1 and upper.min() < rate
+
+
+def test_compression_lowers_the_rate_and_at_last_the_accuracy(model, digits):
+    figures, _ = evaluate.classification(model, digits, SEEDS, Loop())
+    rate, error, vibs = figures["rate_bits"], figures["test_error"], [0, 1, 3]
+    assert rate[0] > 2 * rate[1] > 20 * rate[3] and rate[2].isnan()
+    assert error[:3].max() < 0.07 and error[3] > 0.7
+    assert (figures["izx_lower_bits"][:2] <= figures["izx_upper_bits"][:2]).all()
+    assert (figures["izy_bits"][vibs] <= rate[vibs]).all() and (
+        figures["izx_upper_bits"][vibs] <= rate[vibs]
+    ).all()
+    assert figures["test_error_one_z"][1] > error[1] and figures["test_error_one_z"][2] == error[2]
+
+
+def test_no_figure_depends_on_the_evaluation_batch(model, digits):
+    small, large = (evaluate.classification(model, digits, SEEDS, Loop(), batch)[0] for batch in (7, 1000))
+    torch.testing.assert_close(small, large, atol=1e-4, rtol=1e-5, equal_nan=True)
+
+
+def test_calibration_error_by_hand():
+    probabilities = torch.tensor([[[0.9, 0.1], [0.9, 0.1], [0.45, 0.55], [0.45, 0.55]]])
+    assert float(evaluate.calibration_error(probabilities, torch.tensor([0, 1, 1, 1]))) == pytest.approx(
+        (0.8 + 0.9) / 4
+    )
+
+
+def test_attacks_drive_accuracy_to_zero(model, digits):
+    x, y = torch.tensor(digits.test.x[:150]), torch.tensor(digits.test.y[:150])
+    for rows in attacks.robustness(model, x, y, SEEDS, [0.1, 0.6], 20, torch.float32)[:3]:
+        accuracy = pd.DataFrame(rows).pivot(index="epsilon", columns="attack", values="accuracy")
+        assert (accuracy.loc[0] > 0.9).all() and (accuracy.loc[0.1] < accuracy.loc[0] - 0.1).all()
+        assert accuracy.loc[0.1, "pgd"] <= accuracy.loc[0.1, "fgsm"] + 0.02
+        assert (accuracy.loc[0.6, ["pgd", "l2"]] == 0).all() and accuracy.loc[0.6, "fgsm"] < 0.05
+
+
+@pytest.mark.parametrize("attack, order", [("fgsm", math.inf), ("pgd", math.inf), ("l2", 2)])
+def test_an_attack_uses_its_radius_and_no_more(model, digits, attack, order):
+    x = torch.tensor(digits.test.x[:50]).flatten(1).expand(4, -1, -1)
+    moved = attacks.perturb(model, x, torch.tensor(digits.test.y[:50]), SEEDS, attack, 0.2, 10, torch.float32)
+    sizes = (moved - x)[:3].norm(order, dim=-1)
+    assert sizes.max() <= 0.2 + 1e-5 and sizes.median() > 0.19 and moved.min() >= 0 and moved.max() <= 1
+
+
+def test_the_recommendation_is_the_most_compressed_within_a_standard_error():
+    errors = {0.001: [0.04, 0.06], 0.01: [0.055, 0.06], 0.1: [0.06, 0.07]}
+    rows = [
+        {"beta": b, "val_error": e, "val_rate_bits": 1 / b, "test_error": -b}
+        for b in errors
+        for e in errors[b]
+    ]
+    assert set(recommend(pd.DataFrame(rows), 1000)["beta"]) == {0.01}
+
+
+def test_the_saved_model_predicts_as_it_was_scored(digits, tmp_path):
+    (result,) = runs.compute(
+        digits, [Run("", "", dataclasses.asdict(DESIGN), dataclasses.asdict(MEMBERS[0]))], Loop()
+    )
+    (tmp_path / "model.safetensors").write_bytes(serialise(result.arrays, digits, 1e-3))
+    predicted = vib.load(tmp_path / "model.safetensors").predict(digits.test.x[:, 0] * 16)
+    assert np.mean(predicted != digits.test.y.astype(str)) == pytest.approx(
+        result.metrics["test_error_mean_z"]
+    )
+
+
+def test_the_autoencoder_trades_rate_for_distortion(digits):
+    shared = dataclasses.asdict(DESIGN) | {"task": "reconstruct"}
+    loose, tight = runs.compute(
+        digits, [Run("", "", shared, {"method": "vae", "strength": b, "seed": 0}) for b in (0.1, 3)], Loop()
+    )
+    assert loose.metrics["rate_bits"] > tight.metrics["rate_bits"] + 5
+    assert loose.metrics["distortion_bits"] < tight.metrics["distortion_bits"] - 5
