@@ -6,27 +6,24 @@ from pathlib import Path
 from pipeline import params
 from pipeline.errors import UserError
 from pipeline.fingerprint import closure, code_fingerprint, digest
-from pipeline.layout import FINGERPRINTS, STUDIES, TEMPLATE
+from pipeline.layout import FINGERPRINTS, RESULTS, STUDIES, TEMPLATE
 from pipeline.sweep import outbox
+from pipeline.sweep.store import Store
 
 
 def check() -> None:
     settings = params.load()
-    prints = {
-        study: [code_fingerprint(f"pipeline.{study}.{part}") for part in ("runs", "study")]
-        for study in STUDIES
-    }
-    prints["views"] += [
-        _custom_print(name, family["function"]) for name, family in settings["views"]["custom"].items()
-    ]
+    prints = {study: [code_fingerprint(f"pipeline.{study}.{part}") for part in ("runs", "study")] for study in STUDIES}
+    prints["views"] += [_custom_print(name, family["function"]) for name, family in settings["views"]["custom"].items()]
     prints["prepare"] = [code_fingerprint("pipeline.data.prepare"), _source_print(settings["data"])]
-    prints["report"] = [
-        code_fingerprint("pipeline.report.build"),
-        digest((TEMPLATE / "report.typ").read_text("utf-8")),
-    ]
+    prints["report"] = [code_fingerprint("pipeline.report.build"), digest((TEMPLATE / "report.typ").read_text("utf-8"))]
     FINGERPRINTS.mkdir(parents=True, exist_ok=True)
     for stage, parts in prints.items():
         (FINGERPRINTS / stage).write_text(" ".join(parts) + "\n")
+    for study in STUDIES:
+        if damaged := Store(study).discard_damaged():
+            print(f"{study}: {len(damaged)} damaged files were removed from the store")
+            (RESULTS / study / "sweep.json").unlink(missing_ok=True)  # DVC reruns a stage that lacks an output
     outbox.flush()
 
 

@@ -22,12 +22,9 @@ def init(
     folder: Annotated[Path, Argument(metavar="DIR")],
     preset: Annotated[Literal["smoke", "default", "paper"], Option(help="How much to train.")] = "default",
     assignments: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change a setting of params.yaml. Repeatable."),
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting of params.yaml. Repeatable.")
     ] = None,
-    data: Annotated[
-        Path | None, Option(help="Your own table, .npz file, image folder or IDX folder.")
-    ] = None,
+    data: Annotated[Path | None, Option(help="Your own table, .npz file, image folder or IDX folder.")] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column that holds the class.")] = None,
 ) -> None:
     """Make a workspace: git, DVC, dvc.yaml and params.yaml."""
@@ -52,9 +49,7 @@ def launch(
     address: Annotated[
         str, Option(envvar="RAY_API_SERVER_ADDRESS", help="The cluster's dashboard.")
     ] = "http://127.0.0.1:8265",
-    detach: Annotated[
-        bool, Option("--detach", help="Submit and return. Run the command again to come back.")
-    ] = False,
+    detach: Annotated[bool, Option("--detach", help="Submit and return. Run the command again to come back.")] = False,
     stop: Annotated[bool, Option("--stop", help="Stop the job that is running.")] = False,
 ) -> None:
     """Run the pipeline as a Ray job, follow its log, and bring the results home."""
@@ -73,9 +68,7 @@ def ei(
     bins: int = 8,
     overflow: Literal["clip", "drop"] = "clip",
     in_range: Annotated[tuple[float, float] | None, Option(help="Of the first layer's inputs.")] = None,
-    out_range: Annotated[
-        tuple[float, float] | None, Option(help="Of an unbounded activation's outputs.")
-    ] = None,
+    out_range: Annotated[tuple[float, float] | None, Option(help="Of an unbounded activation's outputs.")] = None,
     tolerance: Annotated[float, Option(help="Standard error of EI, in bits.")] = 0.01,
     device: str = "cpu",
     csv: Annotated[Path | None, Option(help="Also write the table to this file.")] = None,
@@ -92,8 +85,6 @@ def ei(
         for row in table.dropna(subset="missing").itertuples():
             print(f"{row.layer}: no whole EI, {row.missing}")
         if left_out:
-            print(
-                f"Left out, as they are no linear layers (pipeline.ei.measure_model takes convolutions): {left_out}"
-            )
+            print(f"Left out, as they are no linear layers (pipeline.ei.measure_model takes convolutions): {left_out}")
         if csv:
             write_csv(csv, table.to_dict("records"))

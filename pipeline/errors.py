@@ -1,5 +1,6 @@
 """The error whose message is meant for the user, and is shown without a traceback."""
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ class UserError(ValueError):
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Ends the process with one message for the failures that are no bug."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' names may not fit the terminal's encoding
     try:
         yield
     except (UserError, OSError) as error:

@@ -57,9 +57,6 @@ def _parse(source: bytes, name: str) -> tuple[str, list[str]]:
         elif isinstance(node, ast.ImportFrom):
             base = ".".join([*name.split(".")[: -node.level or 0], *filter(None, [node.module])])
             imports += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-        elif (
-            isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
-            and ast.get_docstring(node) is not None
-        ):
+        elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
             node.body = node.body[1:]
     return ast.unparse(tree), imports

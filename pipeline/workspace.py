@@ -51,9 +51,7 @@ def preset_params(preset: str, assignments: Sequence[str] = ()) -> Any:
     return document
 
 
-def create(
-    folder: Path, preset: str, assignments: Sequence[str], data: Path | None, label: str | None
-) -> None:
+def create(folder: Path, preset: str, assignments: Sequence[str], data: Path | None, label: str | None) -> None:
     for name in ("params.yaml", "dvc.yaml", "stages"):
         if (folder / name).exists():
             raise UserError(f"{folder / name} exists already; nothing was changed")
@@ -106,28 +104,15 @@ def _start_repository(folder: Path) -> None:
 
     run("git", "init", "--quiet")
     if not (folder / ".dvc").exists():
-        run(
-            sys.executable, "-c", "from dvc.repo import Repo; Repo.init()"
-        )  # the command would send analytics
+        run(sys.executable, "-c", "from dvc.repo import Repo; Repo.init()")  # the command would send analytics
         (folder / ".dvc" / "config").write_text(DVC_CONFIG)
-    for name, lines in (
-        (".gitignore", IGNORED),
-        (".dvcignore", ("__pycache__", "/.infosweep", "/mlartifacts")),
-    ):
+    for name, lines in ((".gitignore", IGNORED), (".dvcignore", ("__pycache__", "/.infosweep", "/mlartifacts"))):
         with (folder / name).open("a") as file:
             file.write("\n" + "\n".join(lines) + "\n")
     # `dvc exp run` needs a commit, and commits need an author.
     for key, value in (("user.name", "infosweep"), ("user.email", "infosweep@localhost")):
         if subprocess.run(["git", "config", key], cwd=folder, capture_output=True).returncode:
             run("git", "config", key, value)
-    files = (
-        ".dvc/config",
-        ".dvc/.gitignore",
-        ".dvcignore",
-        ".gitignore",
-        "dvc.yaml",
-        "params.yaml",
-        "stages",
-    )
+    files = (".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore", "dvc.yaml", "params.yaml", "stages")
     run("git", "add", *files)
     run("git", "commit", "--quiet", "--message", "Start an infosweep workspace", "--", *files)

@@ -14,9 +14,9 @@ from pipeline.ei import runs as ei_runs
 from pipeline.mi import estimate
 from pipeline.pack.loop import Loop
 from pipeline.run import Run
-from pipeline.views import runs as views_runs
 from pipeline.vib import runs as vib_runs
 from pipeline.vib.model import Design
+from pipeline.views import runs as views_runs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -25,21 +25,12 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA d
 def test_reference_layers(case):
     found = measure(linear(case["weight"], case["bias"]).cuda(), case["activation"], case["bins"])
     assert found.parts_matrix.is_cuda
-    assert (found.sensitivity, found.ei_parts) == pytest.approx(
-        (case["sensitivity"], case["ei_parts"]), abs=0.003
-    )
+    assert (found.sensitivity, found.ei_parts) == pytest.approx((case["sensitivity"], case["ei_parts"]), abs=0.003)
     assert found.ei == pytest.approx(case["ei"], abs=0.03 + 2 * case["ei_uncertainty"])
 
 
 def test_ei_training_matches_the_cpu(digits):
-    shared = {
-        "kind": "network",
-        "hidden": [6],
-        "activation": "sigmoid",
-        "batch": 50,
-        "steps": 200,
-        "checkpoints": 1,
-    }
+    shared = {"kind": "network", "hidden": [6], "activation": "sigmoid", "batch": 50, "steps": 200, "checkpoints": 1}
     runs = [Run("", "", shared, {"seed": 0, "shuffled": shuffled}) for shuffled in (False, True)]
     for cpu, cuda in zip(*(ei_runs.compute(digits, runs, Loop(device)) for device in ("cpu", "cuda"))):
         assert cuda.metrics["train_loss"] == pytest.approx(cpu.metrics["train_loss"], abs=1e-3)
@@ -47,37 +38,20 @@ def test_ei_training_matches_the_cpu(digits):
 
 @pytest.mark.parametrize(
     "task, method, figure",
-    [
-        ("classify", "vib", "izy_bits"),
-        ("embed", "vib_2d", "izy_bits"),
-        ("reconstruct", "vae", "distortion_bits"),
-    ],
+    [("classify", "vib", "izy_bits"), ("embed", "vib_2d", "izy_bits"), ("reconstruct", "vae", "distortion_bits")],
 )
 def test_vib_learns_as_on_the_cpu(digits, task, method, figure):
     design = Design(
-        task,
-        [64],
-        2 if task == "embed" else 8,
-        500,
-        learning_rate=5e-3,
-        epsilons=[0.1] * (task == "classify"),
+        task, [64], 2 if task == "embed" else 8, 500, learning_rate=5e-3, epsilons=[0.1] * (task == "classify")
     )
-    runs = [
-        Run("", "", dataclasses.asdict(design), {"method": method, "strength": 0.03, "seed": s})
-        for s in range(3)
-    ]
-    cpu, cuda = (
-        np.mean([r.metrics[figure] for r in vib_runs.compute(digits, runs, Loop(d))]) for d in ("cpu", "cuda")
-    )
+    runs = [Run("", "", dataclasses.asdict(design), {"method": method, "strength": 0.03, "seed": s}) for s in range(3)]
+    cpu, cuda = (np.mean([r.metrics[figure] for r in vib_runs.compute(digits, runs, Loop(d))]) for d in ("cpu", "cuda"))
     assert cuda == pytest.approx(cpu, rel=0.1)
 
 
 @pytest.mark.parametrize("name, family, settings, design", [*CASES, ("digits", "known", [3.3], {})])
 def test_views_learn_as_on_the_cpu(datasets, name, family, settings, design):  # noqa: F811
-    runs = [
-        Run("", "", SMALL | {"family": family} | design, {"setting": settings[0], "seed": s})
-        for s in range(3)
-    ]
+    runs = [Run("", "", SMALL | {"family": family} | design, {"setting": settings[0], "seed": s}) for s in range(3)]
     cpu, cuda = (
         np.mean([r.metrics["mi_bits"] for r in views_runs.compute(datasets[name], runs, Loop(d))])
         for d in ("cpu", "cuda")

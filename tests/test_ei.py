@@ -75,9 +75,7 @@ def brute_force(function, inputs, in_range, out_range, bins, out_bins, drop=Fals
         for j in range(y.shape[1]):
             parts += counted_mi(x[kept[:, j], i], y[kept[:, j], j])
             sensitivity += (
-                counted_mi(x[alone_kept[:, j], i], alone[alone_kept[:, j], j])
-                if alone_kept[:, j].any()
-                else 0
+                counted_mi(x[alone_kept[:, j], i], alone[alone_kept[:, j], j]) if alone_kept[:, j].any() else 0
             )
     return ei, parts, sensitivity
 
@@ -111,21 +109,15 @@ def test_a_tighter_tolerance_gives_a_closer_answer():
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_every_activation_against_brute_force(name, overflow):
     layer, ranges = linear([[1.5, -0.8], [-0.6, -1.1]], [0.2, -0.3]), ((-1.0, 2.0), (-0.2, 0.9))
-    found = measure(
-        layer, name, overflow=overflow, in_range=ranges[0], out_range=ranges[1], in_bins=5, out_bins=12
-    )
-    ei, parts, sensitivity = brute_force(
-        nn.Sequential(layer, ACTIVATIONS[name]), 2, *ranges, 5, 12, overflow == "drop"
-    )
+    found = measure(layer, name, overflow=overflow, in_range=ranges[0], out_range=ranges[1], in_bins=5, out_bins=12)
+    ei, parts, sensitivity = brute_force(nn.Sequential(layer, ACTIVATIONS[name]), 2, *ranges, 5, 12, overflow == "drop")
     assert (found.ei_parts, found.sensitivity) == pytest.approx((parts, sensitivity), abs=0.012)
     assert found.ei == pytest.approx(ei, abs=0.035)
 
 
 def test_closed_forms():
     copies = measure(linear(torch.eye(3)), "relu", bins=4)
-    assert (copies.ei_parts, copies.sensitivity) == pytest.approx((6, 6)) and copies.ei == pytest.approx(
-        6, abs=0.01
-    )
+    assert (copies.ei_parts, copies.sensitivity) == pytest.approx((6, 6)) and copies.ei == pytest.approx(6, abs=0.01)
     assert measure(linear([[0.5]]), "relu").ei == pytest.approx(2)
     assert measure(linear([[2.0]]), "relu", overflow="drop").ei == pytest.approx(2)
     dead = measure(linear(torch.zeros(2, 3)), "sigmoid")
@@ -141,9 +133,7 @@ def test_a_wide_unit_approaches_the_normal_law():
     centres = weight * (np.arange(8) - 3.5) / 4
     cdf = norm.cdf(cuts, centres[:, None], weight * math.sqrt((inputs - 1 + 1 / 64) / 3))
     joint = np.diff(cdf, prepend=0, append=1) / 8
-    assert found.ei_parts == pytest.approx(
-        inputs * (joint * np.log2(joint * 8 / joint.sum(0))).sum(), rel=0.003
-    )
+    assert found.ei_parts == pytest.approx(inputs * (joint * np.log2(joint * 8 / joint.sum(0))).sum(), rel=0.003)
 
 
 @given(st.integers(0, 10**6), st.integers(1, 4), st.integers(1, 3), st.floats(0.1, 10), st.integers(2, 9))
@@ -171,9 +161,7 @@ def test_a_convolution_equals_its_dense_matrix(make, shape):
         dense = linear((layer(torch.eye(math.prod(shape)).view(-1, *shape)).flatten(1) - bias).T, bias)
     found, expected = measure(layer, "sigmoid", input_shape=shape), measure(dense, "sigmoid")
     assert found.exact and found.parts_matrix.shape == layer.weight.shape
-    assert (found.ei_parts, found.sensitivity) == pytest.approx(
-        (expected.ei_parts, expected.sensitivity), abs=1e-3
-    )
+    assert (found.ei_parts, found.sensitivity) == pytest.approx((expected.ei_parts, expected.sensitivity), abs=1e-3)
     assert found.ei == pytest.approx(expected.ei, abs=0.04)
 
 
@@ -230,9 +218,7 @@ def test_too_many_states_give_a_reason_and_the_exact_measures(size):
 
 
 def test_the_model_and_the_random_state_stay_untouched():
-    model = nn.Sequential(
-        nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Dropout(), nn.ReLU(inplace=True), nn.Linear(3, 2)
-    )
+    model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Dropout(), nn.ReLU(inplace=True), nn.Linear(3, 2))
     example = torch.rand(50, 3)
     before, inputs, state, numpy_state = (
         copy.deepcopy(model.state_dict()),

@@ -13,8 +13,7 @@ from pipeline.mi.infonce import infonce
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["normal 1", "normal 25", "dense normal 25", "warped normal 5", "folded 25", "uniform 1", "student 2"],
+    "name", ["normal 1", "normal 25", "dense normal 25", "warped normal 5", "folded 25", "uniform 1", "student 2"]
 )
 def test_closed_forms(name):
     x, y, bits = CASES[name](np.random.default_rng(0), 10_000)

@@ -14,9 +14,9 @@ from pipeline.ei.train import Networks
 from pipeline.pack.layers import ConvNet, finite_members
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Batches, Seeds
-from pipeline.views import encoders
 from pipeline.vib.model import Design, Member, Model
 from pipeline.vib.train import train
+from pipeline.views import encoders
 
 DESIGN = Design("classify", [24], 6, steps=21, batch=32, averaging=0.0, precision="fp32")
 MEMBERS = [
@@ -51,10 +51,7 @@ def test_vib_member_equals_plain_torch(digits, index):
     encoder, decoder = twin(start.encoder), twin(start.decoder)
     weights = [*encoder.parameters(), *decoder.parameters()]
     strength = {member.method: member.strength}
-    groups = [
-        {"params": weights[::2], "weight_decay": strength.get("weight_decay", 0)},
-        {"params": weights[1::2]},
-    ]
+    groups = [{"params": weights[::2], "weight_decay": strength.get("weight_decay", 0)}, {"params": weights[1::2]}]
     optimiser = torch.optim.AdamW(groups, 1e-3, weight_decay=0)
     x, y, batches = (
         torch.tensor(digits.train.x).flatten(1) * 2 - 1,
@@ -67,9 +64,7 @@ def test_vib_member_equals_plain_torch(digits, index):
         hidden = hidden * (seeds.uniform("dropout1", step, 32, 24)[0] >= dropped) / (1 - dropped)
         mean, raw = encoder[2](hidden).chunk(2, 1)
         posterior = torch.distributions.Normal(mean, F.softplus(raw - 5))
-        logits = decoder(
-            mean + posterior.scale * seeds.normal("z", step, 1, 32, 6)[0, 0] * (member.method == "vib")
-        )
+        logits = decoder(mean + posterior.scale * seeds.normal("z", step, 1, 32, 6)[0, 0] * (member.method == "vib"))
         rate = torch.distributions.kl_divergence(posterior, torch.distributions.Normal(0, 1)).sum(1).mean()
         entropy = torch.distributions.Categorical(logits=logits).entropy().mean()
         loss = F.cross_entropy(logits, y[rows], label_smoothing=strength.get("label_smoothing", 0.0))
@@ -137,9 +132,7 @@ def test_convolutions_equal_plain_torch(shape):
     network, x = ConvNet(Seeds([0, 1]), "c", shape, [4, 5], [6]), torch.randn(2, 8, *shape)
     plain = x[1]
     for kernel, bias in zip(network.kernels, network.biases):
-        plain = (F.conv2d if len(shape) == 3 else F.conv1d)(
-            plain, kernel[1], bias[1], stride=2, padding=1
-        ).relu()
+        plain = (F.conv2d if len(shape) == 3 else F.conv1d)(plain, kernel[1], bias[1], stride=2, padding=1).relu()
     torch.testing.assert_close(network(x)[1], twin(network.head, 1)(plain.flatten(1)))
 
 

@@ -59,9 +59,7 @@ def test_bounds_bracket_a_linear_gaussian_encoder(size, gain, noise):
     draws = torch.randn(8, 2, 1000, size, generator=torch.Generator().manual_seed(0))
     found = [encoder_bounds(gain * x, torch.full_like(x, noise), epsilon) for x, epsilon in draws]
     lower, upper = np.mean([b.lower for b in found]), torch.stack([b.upper for b in found]).mean(0)
-    rate = float(Posterior(gain * draws[:, 0], torch.full_like(draws[:, 0], noise)).rate().mean()) / math.log(
-        2
-    )
+    rate = float(Posterior(gain * draws[:, 0], torch.full_like(draws[:, 0], noise)).rate().mean()) / math.log(2)
     assert lower - 0.04 <= truth <= upper.min() + 0.04
     assert upper[-1] == pytest.approx(rate, rel=0.02)  # with the prior alone, the bound is the rate
     if truth < 5:
@@ -74,9 +72,7 @@ def test_compression_lowers_the_rate_and_at_last_the_accuracy(model, digits):
     assert rate[0] > 2 * rate[1] > 20 * rate[3] and rate[2].isnan()
     assert error[:3].max() < 0.07 and error[3] > 0.7
     assert (figures["izx_lower_bits"][:2] <= figures["izx_upper_bits"][:2]).all()
-    assert (figures["izy_bits"][vibs] <= rate[vibs]).all() and (
-        figures["izx_upper_bits"][vibs] <= rate[vibs]
-    ).all()
+    assert (figures["izy_bits"][vibs] <= rate[vibs]).all() and (figures["izx_upper_bits"][vibs] <= rate[vibs]).all()
     assert figures["test_error_one_z"][1] > error[1] and figures["test_error_one_z"][2] == error[2]
 
 
@@ -111,23 +107,15 @@ def test_an_attack_uses_its_radius_and_no_more(model, digits, attack, order):
 
 def test_the_recommendation_is_the_most_compressed_within_a_standard_error():
     errors = {0.001: [0.04, 0.06], 0.01: [0.055, 0.06], 0.1: [0.06, 0.07]}
-    rows = [
-        {"beta": b, "val_error": e, "val_rate_bits": 1 / b, "test_error": -b}
-        for b in errors
-        for e in errors[b]
-    ]
+    rows = [{"beta": b, "val_error": e, "val_rate_bits": 1 / b, "test_error": -b} for b in errors for e in errors[b]]
     assert set(recommend(pd.DataFrame(rows), 1000)["beta"]) == {0.01}
 
 
 def test_the_saved_model_predicts_as_it_was_scored(digits, tmp_path):
-    (result,) = runs.compute(
-        digits, [Run("", "", dataclasses.asdict(DESIGN), dataclasses.asdict(MEMBERS[0]))], Loop()
-    )
+    (result,) = runs.compute(digits, [Run("", "", dataclasses.asdict(DESIGN), dataclasses.asdict(MEMBERS[0]))], Loop())
     (tmp_path / "model.safetensors").write_bytes(serialise(result.arrays, digits, 1e-3))
     predicted = vib.load(tmp_path / "model.safetensors").predict(digits.test.x[:, 0] * 16)
-    assert np.mean(predicted != digits.test.y.astype(str)) == pytest.approx(
-        result.metrics["test_error_mean_z"]
-    )
+    assert np.mean(predicted != digits.test.y.astype(str)) == pytest.approx(result.metrics["test_error_mean_z"])
 
 
 def test_the_autoencoder_trades_rate_for_distortion(digits):

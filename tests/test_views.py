@@ -40,9 +40,7 @@ def fixed(seed=0):
 @pytest.fixture(scope="module")
 def datasets(digits):
     random, photos = np.random.default_rng(0), builtin.photos()
-    flat = [
-        Split(split.x.reshape(len(split.y), -1), split.y) for split in (digits.train, digits.val, digits.test)
-    ]
+    flat = [Split(split.x.reshape(len(split.y), -1), split.y) for split in (digits.train, digits.val, digits.test)]
     return {
         "digits": dataclasses.replace(digits, backgrounds=generated.backgrounds(photos, 8, random)),
         "coloured": generated.coloured(digits, photos, random),
@@ -65,15 +63,11 @@ CASES = [
     ("table", "mask", [0.2, 0.4], {}),
     ("table", "columns", [0.5, 0.75], {}),
 ]
-every_family = pytest.mark.parametrize(
-    "name, family, settings, design", CASES, ids=[case[1] for case in CASES]
-)
+every_family = pytest.mark.parametrize("name, family, settings, design", CASES, ids=[case[1] for case in CASES])
 
 
 @every_family
-def test_no_test_example_and_no_further_label_reaches_training_or_a_choice(
-    datasets, name, family, settings, design
-):
+def test_no_test_example_and_no_further_label_reaches_training_or_a_choice(datasets, name, family, settings, design):
     data, random = datasets[name], np.random.default_rng(1)
 
     def beyond(split, few):
@@ -106,9 +100,7 @@ def test_an_unsupervised_generator_sees_no_label(datasets):
 def test_a_fresh_critic_finds_less_in_the_generators_views(datasets):
     design = {"steps": 250, "hidden": 128, "batch": 128, "learning_rate": 3e-3}
     raw, whitened = compute(datasets["mixtures"], "channels", ["raw", "whitened"], **design)
-    (learned,) = compute(
-        datasets["mixtures"], "channels", ["raw unsupervised"], generator_steps=300, **design
-    )
+    (learned,) = compute(datasets["mixtures"], "channels", ["raw unsupervised"], generator_steps=300, **design)
     assert learned.metrics["mi_bits"] + 0.2 < whitened.metrics["mi_bits"] < raw.metrics["mi_bits"] - 3
 
 
@@ -117,16 +109,13 @@ def test_the_generator_preserves_volume_before_its_whitening():
     for weight in generator.parameters():
         weight.data = torch.randn(weight.shape, generator=fixed())
     for pixel in torch.randn(5, 3, generator=fixed(1)):
-        jacobian = torch.autograd.functional.jacobian(
-            lambda p: generator.couple(p.view(1, 1, 3, 1)).flatten(), pixel
-        )
+        jacobian = torch.autograd.functional.jacobian(lambda p: generator.couple(p.view(1, 1, 3, 1)).flatten(), pixel)
         assert float(jacobian.det()) == pytest.approx(1, abs=1e-3)
 
 
 def test_the_known_family_is_an_inverted_u_below_its_truth(digits):
     none, spot, excess = (
-        r.metrics
-        for r in compute(digits, "known", [0.0, 3.3, 19.3], steps=300, learning_rate=5e-3, batch=128)
+        r.metrics for r in compute(digits, "known", [0.0, 3.3, 19.3], steps=300, learning_rate=5e-3, batch=128)
     )
     assert spot["probe_accuracy"] > 0.1 + max(none["probe_accuracy"], excess["probe_accuracy"])
     assert abs(none["mi_bits"]) < 0.05 and 2.5 < spot["mi_bits"] < spot["true_bits"] and excess["saturated"]

@@ -14,19 +14,11 @@ from pathlib import Path
 import pandas as pd
 
 ROOT = Path(__file__).parent.parent
-VIB_ONLY = (
-    "views.enabled=false",
-    "ei.enabled=false",
-    "vib.baselines={}",
-    "vib.betas_2d=[]",
-    "vib.betas_vae=[]",
-)
+VIB_ONLY = ("views.enabled=false", "ei.enabled=false", "vib.baselines={}", "vib.betas_2d=[]", "vib.betas_vae=[]")
 
 
 def environment(**extra):
-    inherited = {
-        name: value for name, value in os.environ.items() if not name.startswith(("MLFLOW_", "RAY_", "DVC_"))
-    }
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("MLFLOW_", "RAY_", "DVC_"))}
     return inherited | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"} | extra
 
 
@@ -48,9 +40,7 @@ def marked_processes(marker):
     """The live processes that inherited this marker in their environment."""
     import psutil
 
-    return [
-        p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("TEST_MARKER") == marker
-    ]
+    return [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("TEST_MARKER") == marker]
 
 
 class Workspace:
@@ -67,12 +57,7 @@ class Workspace:
 
     def run(self, *command, check=True, **env):
         done = subprocess.run(
-            list(map(str, command)),
-            cwd=self.path,
-            env=self.env | env,
-            capture_output=True,
-            text=True,
-            timeout=900,
+            list(map(str, command)), cwd=self.path, env=self.env | env, capture_output=True, text=True, timeout=900
         )
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
@@ -82,12 +67,7 @@ class Workspace:
 
     def start(self, *command, **env):
         """In a process group of its own, as under a terminal."""
-        options = {
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.STDOUT,
-            "text": True,
-            "start_new_session": True,
-        }
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
         return subprocess.Popen(command, cwd=self.path, env=self.env | env, **options)
 
     def set(self, **changes):
@@ -108,9 +88,7 @@ class Workspace:
 
     def stored(self, study="*"):
         """The time of each finished run's file, by key."""
-        return {
-            p.stem: p.stat().st_mtime_ns for p in self.path.glob(f".infosweep/runs/{study}/*.safetensors")
-        }
+        return {p.stem: p.stat().st_mtime_ns for p in self.path.glob(f".infosweep/runs/{study}/*.safetensors")}
 
     def planned(self, study):
         return set(json.loads((self.path / "results" / study / "sweep.json").read_text())["runs"])
@@ -121,7 +99,9 @@ class Workspace:
 
     def tracked(self, database=None):
         """(key, status) of every child run in MLflow."""
-        sql = "SELECT value, status FROM runs JOIN tags USING (run_uuid) WHERE key = 'key' AND lifecycle_stage = 'active'"
+        sql = (
+            "SELECT value, status FROM runs JOIN tags USING (run_uuid) WHERE key = 'key' AND lifecycle_stage = 'active'"
+        )
         return sorted(self.query(sql, database))
 
     def assert_whole(self, *studies, database=None):

@@ -38,9 +38,7 @@ def read_npz(path: Path, settings: Mapping[str, Any]) -> Source:
     parts = ["_train", "_test"] if {"x_train", "x_test", "y_train", "y_test"} <= names.keys() else [""]
     label = next((name for name in wanted if name + parts[0] in names), None)
     others = [name for name in names if name != label]
-    inputs = next(
-        (name for name in INPUT_NAMES if name + parts[0] in names), others[0] if len(others) == 1 else None
-    )
+    inputs = next((name for name in INPUT_NAMES if name + parts[0] in names), others[0] if len(others) == 1 else None)
     if label is None or inputs is None:
         missing = f"labels ({' or '.join(wanted)}; see data.label)" if label is None else "inputs (x)"
         raise UserError(f"{path} has no array of {missing}. It holds: {', '.join(shapes)}")
@@ -63,9 +61,7 @@ def read_npz(path: Path, settings: Mapping[str, Any]) -> Source:
 def _npy_shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
     with archive.open(name) as file:
         major, _ = np.lib.format.read_magic(file)
-        return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(
-            file
-        )[0]
+        return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)[0]
 
 
 def from_arrays(name: str, xs: list[np.ndarray], ys: list[np.ndarray], kind: str) -> Source:
@@ -77,17 +73,12 @@ def from_arrays(name: str, xs: list[np.ndarray], ys: list[np.ndarray], kind: str
     if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         y = y.argmax(1)
     if y.size != len(y):
-        raise UserError(
-            f"{name}: labels must be one class for each example, or one-hot, not of shape {y.shape}"
-        )
+        raise UserError(f"{name}: labels must be one class for each example, or one-hot, not of shape {y.shape}")
     if x.dtype.kind not in "biuf" or not 1 <= x.ndim <= 4 or not x.size:
         raise UserError(f"{name}: inputs must be numbers with 1 to 4 axes, not {x.dtype} of shape {x.shape}")
     if np.isinf(x).any():
         raise UserError(f"{name}: example {np.argwhere(np.isinf(x))[0, 0]} holds an infinite value")
-    labels, test_rows = (
-        pd.Series(y.ravel().astype(str) if y.dtype.kind == "S" else y.ravel()),
-        sum(map(len, ys[1:])),
-    )
+    labels, test_rows = (pd.Series(y.ravel().astype(str) if y.dtype.kind == "S" else y.ravel()), sum(map(len, ys[1:])))
     if x.ndim <= 2:
         columns = pd.DataFrame(x.reshape(len(x), -1)).rename(columns="x{}".format)
         return Source(name, "table", columns, labels, test_rows)
@@ -114,16 +105,10 @@ def read_idx(folder: Path) -> Source:
     """The train files, and the t10k or test files if they are there, gzipped or not."""
 
     def find(parts: tuple[str, ...], kind: str) -> Path | None:
-        found = [
-            p
-            for p in sorted(folder.glob(f"*{kind}*"))
-            if p.is_file() and any(part in p.name for part in parts)
-        ]
+        found = [p for p in sorted(folder.glob(f"*{kind}*")) if p.is_file() and any(part in p.name for part in parts)]
         found = [path for path in found if not path.name.startswith(".")]
         if len({path.name.removesuffix(".gz").replace(".", "-") for path in found}) > 1:
-            raise UserError(
-                f"{folder} holds several sets of IDX files: {', '.join(path.name for path in found)}"
-            )
+            raise UserError(f"{folder} holds several sets of IDX files: {', '.join(path.name for path in found)}")
         return found[0] if found else None
 
     xs, ys = [], []
@@ -158,33 +143,23 @@ def read_image_folder(folder: Path, side: int) -> Source:
     """One subfolder for each class. Every image is brought to the reduced size of the first."""
     inside = (path.relative_to(folder) for top in folder.iterdir() for path in [top, *top.rglob("*")])
     files = sorted(
-        p
-        for p in inside
-        if (folder / p).is_file() and not any(part.startswith((".", "__MACOSX")) for part in p.parts)
+        p for p in inside if (folder / p).is_file() and not any(part.startswith((".", "__MACOSX")) for part in p.parts)
     )
     readable = {
-        suffix
-        for suffix, kind in Image.registered_extensions().items()
-        if kind in Image.OPEN and kind != "EPS"
+        suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN and kind != "EPS"
     }
     paths = [path for path in files if len(path.parts) > 1 and path.suffix.lower() in readable]
     if not paths:
         raise UserError(f"{folder} holds neither IDX files nor subfolders of images, one for each class")
     if {path.parts[0].lower() for path in paths} <= {"train", "test", "val", "valid", "validation"}:
-        raise UserError(
-            f"the subfolders of {folder} are splits, not classes: name the folder that holds the classes"
-        )
+        raise UserError(f"the subfolders of {folder} are splits, not classes: name the folder that holds the classes")
     size = reduced_size(_pixels(folder / paths[0], side).shape, side)
     check_limits(folder, rows=len(paths), values=len(paths) * 3 * math.prod(size))
     x = np.stack([resize(_pixels(folder / path, side), size) for path in paths]).round().astype(np.uint8)
     grey = bool((x == x[:, :1]).all())
-    source = Source(
-        folder.name, "image", x[:, :1] if grey else x, pd.Series([path.parts[0] for path in paths])
-    )
+    source = Source(folder.name, "image", x[:, :1] if grey else x, pd.Series([path.parts[0] for path in paths]))
     if len(files) > len(paths):
-        source.notes.append(
-            f"Files left out, as they are no images in a class folder: {len(files) - len(paths):,}."
-        )
+        source.notes.append(f"Files left out, as they are no images in a class folder: {len(files) - len(paths):,}.")
     return source
 
 

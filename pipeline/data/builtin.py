@@ -30,9 +30,7 @@ def mnist(where: str) -> Source:
             pd.Series(y),
         )
     source = read_idx(download() if where == "download" else Path(where).expanduser())
-    source.name = (
-        "MNIST, downloaded" if where == "download" else f"MNIST, from the IDX files in {source.name}"
-    )
+    source.name = "MNIST, downloaded" if where == "download" else f"MNIST, from the IDX files in {source.name}"
     return source
 
 

@@ -28,14 +28,9 @@ def _number_pattern(mark: str) -> str:
 def _bare(cells: pd.Series) -> pd.Series:
     """Without currency and percent signs, and with one way to write a minus."""
     cells = (
-        cells.str.normalize("NFKC")
-        .str.replace("−", "-")
-        .str.replace(r"^'|\s*[$€£¥%]\s*", "", regex=True)
-        .str.strip()
+        cells.str.normalize("NFKC").str.replace("−", "-").str.replace(r"^'|\s*[$€£¥%]\s*", "", regex=True).str.strip()
     )
-    return cells.str.replace(r"^\((.+)\)$", r"-\1", regex=True).str.replace(
-        r"^([\d.,]+)-$", r"-\1", regex=True
-    )
+    return cells.str.replace(r"^\((.+)\)$", r"-\1", regex=True).str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)
 
 
 def decimal_mark(sample: pd.DataFrame, delimiter: str, chosen: str) -> str:
@@ -84,9 +79,7 @@ def clean_columns(
     if not columns:
         raise UserError(f"no column is left to learn from. {' '.join(notes)}")
     if text := [name for name, values in columns.items() if values.dtype == "str"]:
-        notes.append(
-            f"Text columns, with one input for each of their {MAX_LEVELS} commonest values: {_listed(text)}."
-        )
+        notes.append(f"Text columns, with one input for each of their {MAX_LEVELS} commonest values: {_listed(text)}.")
     if gaps := sum(int(values.isna().sum()) for values in columns.values()):
         notes.append(
             f"Missing cells: {gaps:,}. A number takes the training median; a missing text is a value of its own."
@@ -106,9 +99,7 @@ def _parsed(name: str, cells: pd.Series, mark: str) -> pd.Series:
             cells = cells.map(lambda cell: str(cell).replace(".", ",") if isinstance(cell, float) else cell)
         positions, distinct = pd.factorize(cells.astype("str"), use_na_sentinel=False)
         values = (
-            _from_text(name, pd.Series(distinct), mark, cells.index, positions)
-            .take(positions)
-            .set_axis(cells.index)
+            _from_text(name, pd.Series(distinct), mark, cells.index, positions).take(positions).set_axis(cells.index)
         )
     if values.dtype == np.float64 and (wild := np.isinf(values)).any():
         raise UserError(
@@ -117,9 +108,7 @@ def _parsed(name: str, cells: pd.Series, mark: str) -> pd.Series:
     return values
 
 
-def _from_text(
-    name: str, distinct: pd.Series, mark: str, lines: pd.Index, positions: np.ndarray
-) -> pd.Series:
+def _from_text(name: str, distinct: pd.Series, mark: str, lines: pd.Index, positions: np.ndarray) -> pd.Series:
     text = distinct.str.strip().str.lower()
     text = text.mask(text.isin(MISSING))
     bare = _bare(text)
@@ -140,11 +129,7 @@ def _from_text(
 
 def _reason_to_leave_out(name: str, values: pd.Series, keep: bool) -> str | None:
     present = values.dropna()
-    if (
-        present.empty
-        or (len(present) == len(values) or values.dtype != "str")
-        and (present == present.iloc[0]).all()
-    ):  # noqa: RUF021
+    if present.empty or ((len(present) == len(values) or values.dtype != "str") and (present == present.iloc[0]).all()):
         return "empty or constant"
     if keep:
         return None
@@ -161,6 +146,4 @@ def _reason_to_leave_out(name: str, values: pd.Series, keep: bool) -> str | None
     steps = np.diff(present)
     if (steps > 0).all() or (steps < 0).all():
         return reason if whole or np.allclose(steps, steps[0]) else None
-    return (
-        reason if whole and present.max() - present.min() < 1.5 * len(present) and present.is_unique else None
-    )
+    return reason if whole and present.max() - present.min() < 1.5 * len(present) and present.is_unique else None

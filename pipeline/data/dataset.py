@@ -52,7 +52,7 @@ class Dataset:
     @classmethod
     def load(cls, path: Path) -> "Dataset":
         with np.load(path) as file:
-            splits = {name: Split(file[f"{name}_x"], file[f"{name}_y"]) for name in SPLITS}
+            splits: dict[str, Any] = {name: Split(file[f"{name}_x"], file[f"{name}_y"]) for name in SPLITS}
             about = json.loads(file["about"].tobytes())
             return cls(**about, **splits, backgrounds=file.get("backgrounds"))
 

@@ -12,24 +12,7 @@ import torch
 
 from pipeline.errors import UserError
 
-_SPELLINGS = (
-    "",
-    "NA",
-    "N/A",
-    "NaN",
-    "null",
-    "None",
-    "?",
-    "-",
-    "--",
-    "–",
-    "—",
-    ".",
-    "#N/A",
-    "<NA>",
-    "n.a.",
-    "missing",
-)
+_SPELLINGS = ("", "NA", "N/A", "NaN", "null", "None", "?", "-", "--", "–", "—", ".", "#N/A", "<NA>", "n.a.", "missing")
 MISSING = sorted({variant for word in _SPELLINGS for variant in (word, word.lower(), word.upper())})
 MAX_LEVELS = 32  # of a text column; rarer values get no input of their own
 CLIP = 10.0  # standard deviations: one wild cell must not throw a whole run
@@ -45,12 +28,7 @@ def fit_table(table: pd.DataFrame, train_rows: np.ndarray) -> dict[str, Any]:
             fill = float(values.median()) if values.notna().any() else 0.0
             filled = values.fillna(fill)
             columns.append(
-                {
-                    "name": name,
-                    "fill": fill,
-                    "mean": float(filled.mean()),
-                    "scale": float(filled.std(ddof=0)) or 1.0,
-                }
+                {"name": name, "fill": fill, "mean": float(filled.mean()), "scale": float(filled.std(ddof=0)) or 1.0}
             )
         else:
             counts = _text(values).value_counts().sort_index().sort_values(ascending=False, kind="stable")
@@ -64,14 +42,8 @@ def fit_series(train: np.ndarray) -> dict[str, Any]:
 
 
 def fit_images(train: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
-    low, high = (
-        (0, 255) if train.dtype == np.uint8 and train.max() > 127 else (np.nanmin(train), np.nanmax(train))
-    )
-    return {
-        "shape": (train.shape[1], *size),
-        "low": float(low),
-        "high": float(high if high > low else low + 1),
-    }
+    low, high = (0, 255) if train.dtype == np.uint8 and train.max() > 127 else (np.nanmin(train), np.nanmax(train))
+    return {"shape": (train.shape[1], *size), "low": float(low), "high": float(high if high > low else low + 1)}
 
 
 def width(recipe: Mapping[str, Any]) -> int:
@@ -90,9 +62,7 @@ def encode(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
             raise UserError(f"the images have {x.shape[1]} channels, but the model was trained on {shape[0]}")
         scale = recipe["high"] - recipe["low"]
         parts = np.array_split(x, max(1, x.size // 2**22))
-        parts = [
-            np.nan_to_num((part.astype(np.float32) - recipe["low"]) / scale).clip(0, 1) for part in parts
-        ]
+        parts = [np.nan_to_num((part.astype(np.float32) - recipe["low"]) / scale).clip(0, 1) for part in parts]
         return np.concatenate([resize(part, shape[1:]) for part in parts])
     if x.shape[1:] != shape:
         raise UserError(f"each series must have the shape {shape}, not {x.shape[1:]}")
@@ -111,11 +81,7 @@ def as_images(x: np.ndarray) -> np.ndarray:
 
 def resize(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """Each new pixel is the mean of the pixels it covers."""
-    return (
-        torch.nn.functional.adaptive_avg_pool2d(torch.from_numpy(images), (size[0], size[1]))
-        .contiguous()
-        .numpy()
-    )
+    return torch.nn.functional.adaptive_avg_pool2d(torch.from_numpy(images), (size[0], size[1])).contiguous().numpy()
 
 
 def _encode_table(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
@@ -127,9 +93,7 @@ def _encode_table(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
     elif np.ndim(raw) == 2 and np.shape(raw)[1] == len(names):
         frame = pd.DataFrame(raw, columns=names)
     else:
-        raise UserError(
-            f"expected a DataFrame, or rows of {len(names)} values, not the shape {np.shape(raw)}"
-        )
+        raise UserError(f"expected a DataFrame, or rows of {len(names)} values, not the shape {np.shape(raw)}")
     x, position = np.empty((width(recipe), len(frame)), np.float32), 0
     for column in recipe["columns"]:
         values = frame[column["name"]]
@@ -145,6 +109,13 @@ def _encode_table(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
 
 
 def _text(values: pd.Series) -> pd.Series:
-    """A missing text is a value of its own, and letter case makes no new value."""
-    text = values.astype("str").fillna("").str.strip().str.lower()
+    """A missing text is a value of its own, and no new value comes of letter case, spaces or a final stop."""
+    text = (
+        values.astype("str")
+        .fillna("")
+        .str.normalize("NFKC")
+        .str.lower()
+        .str.strip()
+        .str.replace(r"([a-z])\.$", r"\1", regex=True)
+    )
     return text.mask(text.isin(MISSING), "")

@@ -32,9 +32,7 @@ def backgrounds(photos: np.ndarray, digit_side: int, random: np.random.Generator
         + random.integers(reach, size=(places[0], BACKGROUND_VARIANTS))
         for axis in (1, 2)
     )
-    return (
-        0.6 * crops[np.arange(BACKGROUND_KINDS)[:, None] % len(photos), top, left]
-    )  # dim, so that digits show
+    return 0.6 * crops[np.arange(BACKGROUND_KINDS)[:, None] % len(photos), top, left]  # dim, so that digits show
 
 
 def regimes(random: np.random.Generator, length: int = 96) -> Dataset:
@@ -46,9 +44,7 @@ def regimes(random: np.random.Generator, length: int = 96) -> Dataset:
     y, before, after = random.integers(SERIES_CLASSES, size=(3, count, 1))
     start, stop = random.uniform(0.35, 0.75, (2, count, 1))
     regime = np.where(time < -start, before, np.where(time > stop, after, y))
-    phase = np.cumsum(2 * np.pi / np.geomspace(16, 4, SERIES_CLASSES)[regime], 1) + random.uniform(
-        0, 7, (count, 1)
-    )
+    phase = np.cumsum(2 * np.pi / np.geomspace(16, 4, SERIES_CLASSES)[regime], 1) + random.uniform(0, 7, (count, 1))
     x = np.sin(phase[:, None] + np.arange(3)[:, None]) + _drift(random, (count, 3, length), 3.0)
     return _series(x + 0.5 * random.normal(size=x.shape), y[:, 0])
 

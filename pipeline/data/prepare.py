@@ -28,11 +28,7 @@ def prepare() -> None:
     settings = params.load()["data"]
     source = read_own(settings) if settings["path"] else builtin.mnist(settings["mnist"])
     main = split_and_encode(source, settings)
-    datasets = (
-        {"main": main, "small": _small(main)}
-        if settings["path"]
-        else _builtin_datasets(source, main, settings)
-    )
+    datasets = {"main": main, "small": _small(main)} if settings["path"] else _builtin_datasets(source, main, settings)
 
     PREPARED.mkdir(parents=True, exist_ok=True)
     described = {}
@@ -40,12 +36,7 @@ def prepare() -> None:
         data.save(path := PREPARED / f"{name}.npz")
         with path.open("rb") as file:
             described[name] = {"hash": hashlib.file_digest(file, "sha256").hexdigest()[:20]} | _describe(data)
-    about = {
-        "source": source.name,
-        "own": bool(settings["path"]),
-        "read_shape": source.x.shape,
-        "notes": source.notes,
-    }
+    about = {"source": source.name, "own": bool(settings["path"]), "read_shape": source.x.shape, "notes": source.notes}
     write_json(PREPARED / "about.json", about | {"datasets": described})
     print(
         f"{source.name}: {len(source.x):,} examples, {main.features:,} inputs, {len(main.classes)} classes",
@@ -57,11 +48,7 @@ def prepare() -> None:
 def read_own(settings: Mapping[str, Any]) -> Source:
     path = Path(settings["path"]).expanduser()
     if path.is_dir():
-        return (
-            arrays.read_idx(path)
-            if arrays.is_idx_folder(path)
-            else arrays.read_image_folder(path, settings["side"])
-        )
+        return arrays.read_idx(path) if arrays.is_idx_folder(path) else arrays.read_image_folder(path, settings["side"])
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".npy", ".pkl", ".pt", ".json", ".zip", ".gz"):
         raise UserError(f"{path}: give a CSV, TSV, Parquet or .npz file, or a folder of images or IDX files")
     if path.suffix.lower() != ".npz":
@@ -70,9 +57,7 @@ def read_own(settings: Mapping[str, Any]) -> Source:
     if isinstance(source.x, pd.DataFrame):
         check_limits(path, columns=source.x.shape[1])
         kept = clean_columns(source.x, ".", settings["drop"], settings["keep"], source.notes)
-        source.x = source.x.assign(
-            **{name: 0.0 for name in source.x if name not in kept}
-        )  # arrays keep their width
+        source.x = source.x.assign(**{name: 0.0 for name in source.x if name not in kept})  # arrays keep their width
     return source
 
 
@@ -104,17 +89,15 @@ def _builtin_datasets(source: Source, main: Dataset, settings: Mapping[str, Any]
     # The EI paper's protocol: inputs / 8, and 100 flowers to 50. Nothing is chosen, so none are kept to validate on.
     order = np.concatenate(split_rows(y, 0, 1 / 3, seed))
     train, val, test = (
-        Split(np.float32(flowers.x[part] / 8), y[part]) for part in np.split(order, [100, 100])
-    )  # type: ignore[arg-type]
+        Split((flowers.x[part] / 8).astype(np.float32), y[part]) for part in np.split(order, [100, 100])
+    )
 
     def first_five(split: Split) -> Split:
         return Split(split.x[split.y < 5], split.y[split.y < 5])
 
     small = _mapped(split_and_encode(source, {**settings, "side": 5}), first_five)
     return {
-        "main": dataclasses.replace(
-            main, backgrounds=generated.backgrounds(photos, main.shape[-1], next(randoms))
-        ),
+        "main": dataclasses.replace(main, backgrounds=generated.backgrounds(photos, main.shape[-1], next(randoms))),
         "small": dataclasses.replace(small, classes=main.classes[:5]),
         "iris": Dataset("table", species, train, val, test),
         "coloured": generated.coloured(main, photos, next(randoms)),
@@ -125,9 +108,7 @@ def _builtin_datasets(source: Source, main: Dataset, settings: Mapping[str, Any]
 
 def _small(main: Dataset) -> Dataset:
     """For the EI networks: at most 25 inputs, by principal components if need be, each scaled to [0, 1]."""
-    sample = (
-        main.train.x[: min(FITTED_ROWS, 2**24 // main.features)].reshape(-1, main.features).astype(np.float64)
-    )
+    sample = main.train.x[: min(FITTED_ROWS, 2**24 // main.features)].reshape(-1, main.features).astype(np.float64)
     axes = np.eye(min(main.features, SMALL_INPUTS))
     if main.features > SMALL_INPUTS:
         from sklearn.decomposition import PCA
@@ -137,9 +118,7 @@ def _small(main: Dataset) -> Dataset:
 
     def reduce(split: Split) -> Split:
         projected = split.x.reshape(-1, main.features) @ axes.astype(np.float32)
-        return Split(
-            ((projected - low) / np.maximum(high - low, 1e-6)).clip(0, 1).astype(np.float32), split.y
-        )
+        return Split(((projected - low) / np.maximum(high - low, 1e-6)).clip(0, 1).astype(np.float32), split.y)
 
     return dataclasses.replace(_mapped(main, reduce), kind="table")
 

@@ -8,13 +8,7 @@ import pandas as pd
 from pipeline.data.dataset import Kind
 from pipeline.errors import UserError
 
-LIMITS = {
-    "bytes": 2 * 2**30,
-    "rows": 5_000_000,
-    "columns": 20_000,
-    "values": 250_000_000,
-    "classes": 1000,
-}
+LIMITS = {"bytes": 2 * 2**30, "rows": 5_000_000, "columns": 20_000, "values": 250_000_000, "classes": 1000}
 
 
 @dataclass

@@ -13,13 +13,7 @@ NO_LABEL = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"
 def label_text(labels: pd.Series) -> pd.Series:
     """Labels as trimmed text, with 1.0 as 1, and missing where there is none."""
     positions, distinct = pd.factorize(labels, use_na_sentinel=False)
-    text = (
-        pd.Series(distinct)
-        .astype("str")
-        .str.normalize("NFC")
-        .str.replace(r"\s+", " ", regex=True)
-        .str.strip()
-    )
+    text = pd.Series(distinct).astype("str").str.normalize("NFC").str.replace(r"\s+", " ", regex=True).str.strip()
     text = text.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
     return text.mask(text.isin(NO_LABEL)).take(positions).set_axis(labels.index)
 
@@ -32,7 +26,8 @@ def classes_of(labels: pd.Series) -> tuple[list[str], np.ndarray]:
     counts = text.value_counts()
     if len(counts) < 2:
         raise UserError(
-            f"the labels hold {f'a single class, {counts.index[0]!r}' if len(counts) else 'no class'}; two or more are needed"
+            f"the labels hold {f'a single class, {counts.index[0]!r}' if len(counts) else 'no class'}; two or "
+            "more are needed"
         )
     check_limits("the label column (is it a measurement, not a class?)", classes=len(counts))
     twins = counts.index[counts.index.str.casefold().duplicated(keep=False) & (counts.index.str.len() > 1)]
@@ -42,17 +37,13 @@ def classes_of(labels: pd.Series) -> tuple[list[str], np.ndarray]:
         )
     if len(small := counts[counts < MIN_CLASS]):
         listed = ", ".join(f"{name!r} has {count}" for name, count in small.head(10).items())
-        raise UserError(
-            f"a class needs {MIN_CLASS} examples to be split, but {listed}. Remove or merge such classes"
-        )
+        raise UserError(f"a class needs {MIN_CLASS} examples to be split, but {listed}. Remove or merge such classes")
     numbers = pd.to_numeric(counts.index, errors="coerce")
     names = list(counts.index[np.argsort(numbers)]) if numbers.notna().all() else sorted(counts.index)
     return names, pd.Index(names).get_indexer(text).astype(np.int64)
 
 
-def split_rows(
-    y: np.ndarray, validation: float, test: float, seed: int, test_rows: int = 0
-) -> list[np.ndarray]:
+def split_rows(y: np.ndarray, validation: float, test: float, seed: int, test_rows: int = 0) -> list[np.ndarray]:
     """Shuffled row numbers of train, validation and test. The last `test_rows`, if any, are the test split."""
     random = np.random.default_rng(seed)
     free = len(y) - test_rows
@@ -60,10 +51,7 @@ def split_rows(
     order = random.permutation(free)
     order = order[np.argsort(y[order], kind="stable")]
     for rows in np.split(order, np.cumsum(np.bincount(y[:free]))[:-1]):
-        held = [
-            max(1, round(share * len(rows))) if share else 0
-            for share in (0 if test_rows else test, validation)
-        ]
+        held = [max(1, round(share * len(rows))) if share else 0 for share in (0 if test_rows else test, validation)]
         for part, chosen in zip(parts[::-1], np.split(rows, np.cumsum(held))):
             part.append(chosen)
     return [random.permutation(np.concatenate(part)) for part in parts]

@@ -28,12 +28,9 @@ def read_table(path: Path, settings: Mapping[str, Any]) -> Source:
     reader = _read_parquet if path.suffix.lower() in (".parquet", ".pq") else _read_text
     frame, label, mark = reader(path, settings["label"] or "", settings["decimal"])
     labels = label_text(frame.pop(label))
-    filled = (
-        frame.loc[labels.isna()]
-        .astype("str")
-        .apply(lambda column: column.str.strip().str.len() > 0)
-        .any(axis=1)
-    )
+    if labels.isna().all():
+        raise UserError(f"{path} has no row with a label in the column {label!r}")
+    filled = frame.loc[labels.isna()].astype("str").apply(lambda column: column.str.strip().str.len() > 0).any(axis=1)
     notes = [f"Rows left out, as they have no label: {filled.sum():,}."] if filled.any() else []
     frame = frame.rename(columns=lambda name: str(name).strip())
     if labels.isna().any():
@@ -48,11 +45,7 @@ def _label_column(path: Path, names: Sequence[str], label: str) -> str:
         return label
     if len(matches) == 1:
         return matches[0]
-    cause = (
-        f"{'several columns' if matches else 'no column'} named {label!r}"
-        if label
-        else "no label column chosen"
-    )
+    cause = f"{'several columns' if matches else 'no column'} named {label!r}" if label else "no label column chosen"
     raise UserError(f"{path}: {cause}. Set data.label (--label) to one of: {', '.join(names[:60])}")
 
 
@@ -66,19 +59,12 @@ def _read_parquet(path: Path, label: str, decimal: str) -> tuple[pd.DataFrame, s
     except pyarrow.ArrowException as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from None
     frame.index += 1
-    text = (
-        frame.head(SAMPLE_CELLS // len(names))
-        .drop(columns=label)
-        .select_dtypes(["str", "object"])
-        .astype("str")
-    )
+    text = frame.head(SAMPLE_CELLS // len(names)).drop(columns=label).select_dtypes(["str", "object"]).astype("str")
     return frame, label, decimal_mark(text, "", decimal)
 
 
 def _read_text(path: Path, label: str, decimal: str) -> tuple[pd.DataFrame, str, str]:
-    decoded = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
+    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if not decoded or not str(decoded).strip() or "\0" in str(decoded):
         raise UserError(f"{path} is empty or is no text table. Save it as CSV, in UTF-8")
     content = str(decoded).replace("\r\n", "\n").replace("\r", "\n").encode()
@@ -131,9 +117,7 @@ def _header(path: Path, content: bytes, label: str) -> tuple[int, str, list[str]
         if sum(bool(name.strip()) for name in names) >= 2:
             candidates.append((number, delimiter, names))
     if not candidates:
-        raise UserError(
-            f"{path} has no header of two or more columns parted by commas, semicolons, tabs or bars"
-        )
+        raise UserError(f"{path} has no header of two or more columns parted by commas, semicolons, tabs or bars")
     named = [line for line in candidates if folded(label) in map(folded, line[2])]
     return (
         max(named, key=lambda line: len(line[2]))

@@ -31,9 +31,7 @@ def activation_module(activation: Activation) -> nn.Module:
         return activation
     name = (activation or "none").lower().replace(" ", "_").replace("-", "_")
     if name not in ACTIVATIONS:
-        raise UserError(
-            f"unknown activation {activation!r}: give a torch module or one of {', '.join(ACTIVATIONS)}"
-        )
+        raise UserError(f"unknown activation {activation!r}: give a torch module or one of {', '.join(ACTIVATIONS)}")
     return ACTIVATIONS[name]
 
 
@@ -83,7 +81,8 @@ def thresholds(activation: nn.Module, bins: OutputBins, device: torch.device) ->
     options = tuple(
         getattr(activation, name) for name in ("negative_slope", "approximate") if hasattr(activation, name)
     )
-    at, segment_bins = _thresholds(type(activation), options, bins)
+    kind: type = type(activation)
+    at, segment_bins = _thresholds(kind, options, bins)
     distinct = bool((segment_bins.sum(1) == 1).all() and (segment_bins.sum(0) <= 1).all())
     return Thresholds(at.to(device), None if distinct else segment_bins.to(device))
 

@@ -52,9 +52,7 @@ def open_channel(
     """`shape` is that of one input example. A recurrent cell's state counts as further inputs."""
     shape = input_shape(layer, shape)
     states = layer.hidden_size * (1 + isinstance(layer, nn.LSTMCell)) if isinstance(layer, CELLS) else 0
-    bounds = torch.tensor(
-        [in_range] * math.prod(shape) + [state_range] * states, dtype=torch.float64, device=device
-    )
+    bounds = torch.tensor([in_range] * math.prod(shape) + [state_range] * states, dtype=torch.float64, device=device)
     low, high = bounds.T
     offset, width = low.float().unsqueeze(1), (high - low).float().unsqueeze(1)
 
@@ -120,11 +118,8 @@ def _convolution_units(layer: nn.Module, shape: Sequence[int]) -> list[Units]:
     kernel = weight.shape[2:]
     taps = torch.eye(math.prod(kernel), device=weight.device).view(-1, 1, *kernel)
     convolve = getattr(nn.functional, f"conv{len(kernel)}d")
-    inside = convolve(
-        taps.new_ones(1, 1, *shape[1:]), taps, None, layer.stride, layer.padding, layer.dilation
-    )
+    inside = convolve(taps.new_ones(1, 1, *shape[1:]), taps, None, layer.stride, layer.padding, layer.dilation)
     patterns, repeats = inside[0].flatten(1).T.round().unique(dim=0, return_counts=True)
     return [
-        Units((weight * pattern.view(kernel)).flatten(1), bias, int(count))
-        for pattern, count in zip(patterns, repeats)
+        Units((weight * pattern.view(kernel)).flatten(1), bias, int(count)) for pattern, count in zip(patterns, repeats)
     ]

@@ -20,9 +20,7 @@ def extrapolate(samples: Sequence[int], estimates: Tensor) -> Tensor:
     """C of the least-squares fit A / s^α + C to (len(samples), ...) estimates, with one α for their total."""
     sizes = torch.tensor(samples, dtype=torch.float64, device=estimates.device) / min(samples)
     flat = estimates.double().reshape(len(samples), -1)
-    powers = torch.linspace(0.2, 1.0, 81, dtype=torch.float64, device=flat.device).view(
-        -1, 1
-    )  # α is 1 in the limit
+    powers = torch.linspace(0.2, 1.0, 81, dtype=torch.float64, device=flat.device).view(-1, 1)  # α is 1 in the limit
     designs = torch.stack([sizes**-powers, torch.ones_like(sizes**powers)], 2)
     solvers = torch.linalg.pinv(designs)
     total = flat.sum(1, keepdim=True)
@@ -30,9 +28,7 @@ def extrapolate(samples: Sequence[int], estimates: Tensor) -> Tensor:
     return (solvers[best, 1] @ flat).view(estimates.shape[1:])
 
 
-def counted_edges(
-    channel: Channel, bins: int, out: OutputBins, inputs: Tensor, seed: int
-) -> tuple[Tensor, Tensor]:
+def counted_edges(channel: Channel, bins: int, out: OutputBins, inputs: Tensor, seed: int) -> tuple[Tensor, Tensor]:
     """(sensitivity, EI_parts), each (outputs, len(inputs)) bits."""
     device, size = channel.low.device, len(channel.low)
     rest = (-channel.low / (channel.high - channel.low)).float().unsqueeze(1)  # where the inputs are 0
@@ -62,10 +58,7 @@ def counted_edges(
     generator = torch.Generator(device).manual_seed(seed)
     block = max(2**11, min(2**16, 2**33 // cells, 2**24 // max(size * bins, outputs * out.count)))
     inner = OutputBins(0.0, 1.0, bins)
-    sums = [
-        torch.zeros(outputs, len(inputs), bins, out.count, dtype=torch.float64, device=device)
-        for _ in range(3)
-    ]
+    sums = [torch.zeros(outputs, len(inputs), bins, out.count, dtype=torch.float64, device=device) for _ in range(3)]
     means = torch.zeros(3, outputs, len(inputs), dtype=torch.float64, device=device)
     spans = (1, 4, BLOCKS)  # estimates from that many blocks, each averaged over all the samples
     for number in range(1, BLOCKS + 1):
@@ -79,17 +72,13 @@ def counted_edges(
     return torch.stack(sensitivity, 1), extrapolate([block * span for span in spans], means)
 
 
-def counted_ei(
-    channel: Channel, bins: int, out: OutputBins, samples: Sequence[int], seed: int
-) -> list[float]:
+def counted_ei(channel: Channel, bins: int, out: OutputBins, samples: Sequence[int], seed: int) -> list[float]:
     """The paper's estimate of whole EI, overflow clipped, from the first s of some samples, for each s.
 
     It reads high until the samples outnumber the input cells. The study shows that; nothing else uses it.
     """
     device = channel.low.device
-    u = torch.rand(
-        len(channel.low), max(samples), generator=torch.Generator(device).manual_seed(seed), device=device
-    )
+    u = torch.rand(len(channel.low), max(samples), generator=torch.Generator(device).manual_seed(seed), device=device)
     x = _hashed((u * bins).floor_())
     y = _hashed(out.index(channel.respond(channel.embed(u))))
 

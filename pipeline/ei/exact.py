@@ -18,9 +18,7 @@ SERIES_ERROR = 1e-3  # the first omitted term of the series, summed over the lay
 TERMS = [2**power for power in range(4, 15)]
 
 
-def sensitivity(
-    weight: Tensor, bias: Tensor, low: Tensor, high: Tensor, bins: int, cuts: Thresholds
-) -> Tensor:
+def sensitivity(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor, bins: int, cuts: Thresholds) -> Tensor:
     """(outputs, inputs) bits. With the other inputs at 0, the pre-activation is uniform within a bin."""
     bits = torch.zeros_like(weight)
     steps = torch.arange(bins, device=weight.device).view(-1, 1)
@@ -83,9 +81,7 @@ def _terms_needed(angles: Tensor, bins: int, error: float) -> Tensor:
 def _series(angles: Tensor, levels: Tensor, bins: int, terms: int, cuts: Thresholds) -> Tensor:
     """(units, inputs) bits, from ωh of (units, inputs) and ωt of (units, thresholds)."""
     odd = torch.arange(1, 2 * terms, 2, dtype=angles.dtype, device=angles.device)
-    chunks = [
-        angles[:, inputs] for inputs in _chunks(angles, angles.shape[1], len(angles) * terms * bins // 4)
-    ]
+    chunks = [angles[:, inputs] for inputs in _chunks(angles, angles.shape[1], len(angles) * terms * bins // 4)]
     whole = torch.stack([((x := chunk.unsqueeze(2) * odd).sin() / x).prod(1) for chunk in chunks]).prod(0)
     phases = odd.view(-1, 1) * levels.unsqueeze(1)
     factor = (whole * (2 / math.pi) * bins / odd).unsqueeze(2)

@@ -107,17 +107,10 @@ def measure(
     after = _activation(layer, activation)
     # RNNCell is measured as an affine layer and its nonlinearity, unless only some of its units are.
     whole_layer = inputs is None and outputs is None
-    applied = (
-        nn.Identity()
-        if isinstance(layer, CELLS) and not (whole_layer and type(layer) is nn.RNNCell)
-        else after
-    )
+    applied = nn.Identity() if isinstance(layer, CELLS) and not (whole_layer and type(layer) is nn.RNNCell) else after
 
     # The caller's modules may draw from the global generator, even in eval mode.
-    with (
-        torch.random.fork_rng([device] if device.type == "cuda" else []),
-        torch.autocast(device.type, enabled=False),
-    ):
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.autocast(device.type, enabled=False):
         in_range, out_range = _ranges(layer, after, in_range, out_range, example)
         out = OutputBins(*out_range, out_bins, overflow == "drop")
         shape = input_shape if input_shape is not None or example is None else example.shape[1:]
@@ -147,9 +140,7 @@ def _check(layer: nn.Module, in_bins: int, out_bins: int, overflow: str, toleran
     if not isinstance(layer, nn.Module):
         raise UserError(f"the layer must be a torch module, not a {type(layer).__name__}")
     if isinstance(layer, nn.RNNBase):
-        raise UserError(
-            f"measure one step of a {type(layer).__name__} through its {type(layer).__name__}Cell"
-        )
+        raise UserError(f"measure one step of a {type(layer).__name__} through its {type(layer).__name__}Cell")
     for count in (in_bins, out_bins):
         if count not in range(2, MAX_BINS + 1):
             raise UserError(f"bins must be a whole number from 2 to {MAX_BINS}, not {count!r}")
@@ -168,26 +159,15 @@ def _activation(layer: nn.Module, activation: Activation) -> nn.Module:
         return module
     own = activation_module(getattr(layer, "nonlinearity", "tanh"))
     if type(module) not in (nn.Identity, type(own)):
-        raise UserError(
-            f"this {type(layer).__name__} applies {type(own).__name__} itself: give no other activation"
-        )
+        raise UserError(f"this {type(layer).__name__} applies {type(own).__name__} itself: give no other activation")
     return own
 
 
 def _ranges(
-    layer: nn.Module,
-    activation: nn.Module,
-    in_range: Range | None,
-    out_range: Range | None,
-    example: Tensor | None,
+    layer: nn.Module, activation: nn.Module, in_range: Range | None, out_range: Range | None, example: Tensor | None
 ) -> tuple[Range, Range]:
     last = activation
-    if (
-        type(activation) is nn.Identity
-        and isinstance(layer, nn.Sequential)
-        and len(layer)
-        and is_known(layer[-1])
-    ):
+    if type(activation) is nn.Identity and isinstance(layer, nn.Sequential) and len(layer) and is_known(layer[-1]):
         last = layer[-1]
     paper = PAPER_RANGES.get(type(last))
     if example is not None:
@@ -199,9 +179,7 @@ def _ranges(
             out_range = checked_range("the range of the example's outputs", (float(y.min()), float(y.max())))
     out_range = paper if out_range is None else out_range
     if out_range is None:
-        raise UserError(
-            f"the range of outputs after {type(last).__name__} is unknown: give `out_range` or `example`"
-        )
+        raise UserError(f"the range of outputs after {type(last).__name__} is unknown: give `out_range` or `example`")
     out_range = checked_range("out_range", out_range)
     return checked_range("in_range", (paper or out_range) if in_range is None else in_range), out_range
 
@@ -213,15 +191,11 @@ def _units(name: str, chosen: Sequence[int], count: int) -> list[int]:
 
 
 def _only_outputs(channel: Channel, outputs: Sequence[int]) -> Channel:
-    rows = _units(
-        "outputs", outputs, len(channel.respond(torch.zeros_like(channel.low).float().unsqueeze(1)))
-    )
+    rows = _units("outputs", outputs, len(channel.respond(torch.zeros_like(channel.low).float().unsqueeze(1))))
     return dataclasses.replace(channel, respond=lambda u: channel.respond(u)[rows])
 
 
-def _exact_edges(
-    channel: Channel, activation: nn.Module, bins: int, out: OutputBins
-) -> tuple[Tensor, Tensor]:
+def _exact_edges(channel: Channel, activation: nn.Module, bins: int, out: OutputBins) -> tuple[Tensor, Tensor]:
     cuts = thresholds(activation, out, channel.low.device)
     sensitivity, parts = channel.low.new_zeros(2, *channel.units[0].weight.shape)
     for units in channel.units:
@@ -230,8 +204,6 @@ def _exact_edges(
             bound[:1].expand(parts.shape[1]) if len(channel.edge_shape) > 2 else bound
             for bound in (channel.low, channel.high)
         )
-        sensitivity.add_(
-            exact.sensitivity(units.weight, units.bias, low, high, bins, cuts), alpha=units.repeats
-        )
+        sensitivity.add_(exact.sensitivity(units.weight, units.bias, low, high, bins, cuts), alpha=units.repeats)
         parts.add_(exact.parts(units.weight, units.bias, low, high, bins, cuts), alpha=units.repeats)
     return sensitivity.view(channel.edge_shape), parts.view(channel.edge_shape)

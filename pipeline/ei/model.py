@@ -42,9 +42,7 @@ def measure_model(
         followers = _followers(model)
     else:
         followers = {
-            name: activation_module(activation)
-            for name, m in model.named_modules()
-            if isinstance(m, MEASURED)
+            name: activation_module(activation) for name, m in model.named_modules() if isinstance(m, MEASURED)
         }
     if not followers:
         raise UserError("the model has no linear, convolutional or recurrent-cell layer")
@@ -86,9 +84,7 @@ def _followers(model: nn.Module) -> dict[str, nn.Module]:
         if isinstance(after, TRANSPARENT) or (after is None and name == "dropout"):
             return follower(user)
         if after is not None:
-            return (
-                after if is_known(after) or type(after).__module__.endswith(".activation") else nn.Identity()
-            )
+            return after if is_known(after) or type(after).__module__.endswith(".activation") else nn.Identity()
         if user.op != "output" and name in ACTIVATIONS:
             return type(ACTIVATIONS[name])(*user.args[1:], **user.kwargs)
         return nn.Identity()
@@ -103,9 +99,7 @@ def _followers(model: nn.Module) -> dict[str, nn.Module]:
 def _layer_inputs(model: nn.Module, names: list[str], example: Tensor) -> dict[str, Tensor]:
     seen: dict[str, Tensor] = {}
     layers = {model.get_submodule(name): name for name in names}
-    hooks = [
-        m.register_forward_pre_hook(lambda m, args: seen.update({layers[m]: args[0].clone()})) for m in layers
-    ]
+    hooks = [m.register_forward_pre_hook(lambda m, args: seen.update({layers[m]: args[0].clone()})) for m in layers]
     with torch.random.fork_rng([example.device] if example.is_cuda else []):
         model(example.clone())
     for hook in hooks:
@@ -121,22 +115,12 @@ def load_layers(path: Path) -> tuple[nn.Module, list[str]]:
     except (FileNotFoundError, IsADirectoryError):
         raise
     except Exception as error:
-        hint = (
-            "it holds more than tensors, or is no torch file"
-            if isinstance(error, pickle.UnpicklingError)
-            else error
-        )
-        raise UserError(
-            f"{path} is neither a .safetensors file nor a weights-only state dict: {hint}"
-        ) from None
+        hint = "it holds more than tensors, or is no torch file" if isinstance(error, pickle.UnpicklingError) else error
+        raise UserError(f"{path} is neither a .safetensors file nor a weights-only state dict: {hint}") from None
     if not isinstance(tensors, dict):
         raise UserError(f"{path} holds a {type(tensors).__name__}, not a state dict")
     tensors = next(
-        (
-            tensors[key]
-            for key in ("state_dict", "model_state_dict", "model")
-            if isinstance(tensors.get(key), dict)
-        ),
+        (tensors[key] for key in ("state_dict", "model_state_dict", "model") if isinstance(tensors.get(key), dict)),
         tensors,
     )
 

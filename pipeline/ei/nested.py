@@ -2,7 +2,8 @@
 
 H(Y) comes from independent inputs. H(Y|X) is a multilevel sum: very many input cells with few points
 each settle the mean over cells, and ever fewer cells with ever more points remove the bias that few points
-leave. A pool of those inputs, shrunk to the size of a cell, supplies those points. Entropies use Grassberger's (2003) estimator.
+leave. A pool of the first inputs, shrunk to the size of a cell, supplies those points.
+Entropies use Grassberger's (2003) estimator.
 """
 
 import math
@@ -56,25 +57,21 @@ class Level:
 
 
 class Sampler:
-    def __init__(
-        self, channel: Channel, in_bins: int, out: OutputBins, held: Tensor | None, seed: int
-    ) -> None:
+    def __init__(self, channel: Channel, in_bins: int, out: OutputBins, held: Tensor | None, seed: int) -> None:
         """`held` marks the inputs that make up X. The others are noise; None holds them all."""
         keep_heap()
         self.channel, self.in_bins, self.out = channel, in_bins, out
         self.device, self.inputs = channel.low.device, len(channel.low)
         self.random = np.random.Generator(np.random.SFC64(seed))
         self.cell_width: Tensor | float = 1 / in_bins
-        self.corner_step = self.cell_width
+        self.corner_step: Tensor | float = 1 / in_bins
         if held is not None:
             self.cell_width = torch.where(held, 1 / in_bins, 1.0).view(-1, 1, 1)
             self.corner_step = (held / in_bins).view(-1, 1)
 
         first = channel.embed(torch.zeros(self.inputs, 1, device=self.device))
         self.width, outputs = len(first), len(channel.respond(first))
-        self.chunk = 2 ** int(
-            math.log2(max(256, CHUNK_ELEMENTS // max(self.width, outputs, self.inputs // 8)))
-        )
+        self.chunk = 2 ** int(math.log2(max(256, CHUNK_ELEMENTS // max(self.width, outputs, self.inputs // 8))))
         self.chunk *= 16 if self.device.type == "cuda" else 1
         # A state's code is a weighted sum of bin numbers, exact in floats: positional while that fits, else a hash.
         states = out.count**outputs
@@ -236,9 +233,7 @@ def _unseen(rare: np.ndarray) -> float:
 def _checked_unseen(rare: np.ndarray, samples: int) -> float:
     if _unseen(rare) > MAX_UNSEEN_BITS:
         share = rare[0] / rare[2]
-        raise Unresolved(
-            f"too many output states: {share:.0%} of {samples:,} samples gave one seen only once"
-        )
+        raise Unresolved(f"too many output states: {share:.0%} of {samples:,} samples gave one seen only once")
     return _unseen(rare)
 
 

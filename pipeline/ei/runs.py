@@ -72,11 +72,7 @@ def _networks(data: Dataset, design: Design, runs: Sequence[Run], loop: Loop) ->
     targets, batches, schedule = one_hot[labels], Batches(seeds, len(x), design.batch), design.schedule()
 
     def measured(member: int, step: int) -> list[Measurement]:
-        options = {
-            "tolerance": design.tolerance,
-            "max_samples": 2**22,
-            "seed": seeds.values[member] * 10**9 + step,
-        }
+        options = {"tolerance": design.tolerance, "max_samples": 2**22, "seed": seeds.values[member] * 10**9 + step}
         return [
             measure(as_layer(weight[member]), design.activation, design.bins, design.overflow, **options)  # type: ignore[arg-type]
             for weight in networks.weights
@@ -103,15 +99,12 @@ def _networks(data: Dataset, design: Design, runs: Sequence[Run], loop: Loop) ->
     for member, finite_member in enumerate(finite_members(*networks.weights)):
         last = loop.curves[member][-1]
         result = Result(
-            {name.replace("/", "_"): last[name] for name in last if name != "step"},
-            diverged=not finite_member,
+            {name.replace("/", "_"): last[name] for name in last if name != "step"}, diverged=not finite_member
         )
         if finite_member and not runs[member].own["shuffled"]:
             weights = [weight[member] for weight in networks.weights]
             layers = measured(member, design.steps)
-            result.tables["ablation"] = _ablation(
-                networks, weights, layers, test_x, test_y, seeds.values[member]
-            )
+            result.tables["ablation"] = _ablation(networks, weights, layers, test_x, test_y, seeds.values[member])
             if design.activation == "sigmoid":
                 result.tables["convergence"] = _convergence(weights, layers, design, seeds.values[member])
         results.append(result)
@@ -126,15 +119,11 @@ def _ablation(
         "ei_parts": [layer.parts_matrix for layer in layers],
         "sensitivity": [layer.sensitivity_matrix for layer in layers],
         "weight": [weight.abs() for weight in weights],
-        "random": [
-            torch.rand(w.shape, generator=generator(seed, "ablation", d)).to(w) for d, w in enumerate(weights)
-        ],
+        "random": [torch.rand(w.shape, generator=generator(seed, "ablation", d)).to(w) for d, w in enumerate(weights)],
     }
     rows = []
     for ranking, scores in rankings.items():
-        ranks = [
-            score.flatten().argsort(descending=True, stable=True).argsort().view_as(score) for score in scores
-        ]
+        ranks = [score.flatten().argsort(descending=True, stable=True).argsort().view_as(score) for score in scores]
         for share in ABLATED_SHARES.tolist():
             cut = [weight * (rank >= round(share * rank.numel())) for weight, rank in zip(weights, ranks)]
             accuracy = float((networks(x, cut).argmax(0) == y).double().mean())
@@ -151,15 +140,8 @@ def _convergence(weights: list[Tensor], layers: list[Measurement], design: Desig
     )
     counted = counted_ei(channel, design.bins, OutputBins(*unit, design.bins), COUNTED_SAMPLES, seed)
     limit = float(extrapolate(COUNTED_SAMPLES[-3:], torch.tensor(counted[-3:])))
-    nested = {
-        "layer": depth + 1,
-        "extrapolated": limit,
-        "ei": layers[depth].ei,
-        "ei_stderr": layers[depth].ei_stderr,
-    }
-    return [
-        {"samples": samples, "counted": value, **nested} for samples, value in zip(COUNTED_SAMPLES, counted)
-    ]
+    nested = {"layer": depth + 1, "extrapolated": limit, "ei": layers[depth].ei, "ei_stderr": layers[depth].ei_stderr}
+    return [{"samples": samples, "counted": value, **nested} for samples, value in zip(COUNTED_SAMPLES, counted)]
 
 
 def _edge(
@@ -174,9 +156,7 @@ def _edge(
     bits = exact.sensitivity(weights.view(-1, 1), torch.zeros_like(weights), low, high, bins, cuts).flatten()
     # A flat top is reported at its start.
     peak = int((bits >= bits.max() - 1e-9).nonzero()[0])
-    rows = [
-        {"weight": round(weight, 9), "ei": value} for weight, value in zip(weights.tolist(), bits.tolist())
-    ]
+    rows = [{"weight": round(weight, 9), "ei": value} for weight, value in zip(weights.tolist(), bits.tolist())]
     return Result({"peak_weight": rows[peak]["weight"], "peak_ei": rows[peak]["ei"]}, tables={"edge": rows})
 
 
@@ -185,12 +165,10 @@ def _manifold(
 ) -> Result:
     """A unit with two inputs, over a grid of both weights. Swapping the inputs changes nothing, so half is measured."""
     weights = np.linspace(-reach, reach, points).round(9).tolist()
-    rows = []
+    rows: list[Row] = []
     for index, first in enumerate(weights):
         for second in weights[: index + 1]:
             layer = as_layer(torch.tensor([[first, second]], device=device))
             found = measure(layer, activation, bins, tolerance=tolerance, seed=len(rows)).row()
-            rows += [
-                {"weight_a": a, "weight_b": b, **found} for a, b in sorted({(first, second), (second, first)})
-            ]
-    return Result({"peak_ei": max(row["ei"] for row in rows)}, tables={"manifold": rows})  # type: ignore[type-var]
+            rows += [{"weight_a": a, "weight_b": b, **found} for a, b in sorted({(first, second), (second, first)})]
+    return Result({"peak_ei": max(row["ei"] for row in rows)}, tables={"manifold": rows})

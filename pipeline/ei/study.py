@@ -34,8 +34,7 @@ def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run
                 dataset=network["data"],
                 shared={"kind": "network", "activation": activation, **design},
                 own={"seed": seed, "shuffled": shuffled},
-                seconds=layers
-                * (2e-6 * network["steps"] + 5e-6 * network["checkpoints"] / settings["tolerance"] ** 2),
+                seconds=layers * (2e-6 * network["steps"] + 5e-6 * network["checkpoints"] / settings["tolerance"] ** 2),
                 pack_seconds=layers * 1e-5 * network["steps"],
                 memory=2e7 + 100 * settings["examples"] * len(datasets[network["data"]].classes),
             )
@@ -52,9 +51,7 @@ def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run
             runs.append(Run(f"edge {activation} {bins} bins, {overflow}", "", shared, own, 0.02))
     if manifold["points"]:
         shared = {"kind": "manifold", "tolerance": settings["tolerance"], **manifold}
-        runs.append(
-            Run("manifold sigmoid", "", shared, {"activation": "sigmoid"}, 5e-3 * manifold["points"] ** 2)
-        )
+        runs.append(Run("manifold sigmoid", "", shared, {"activation": "sigmoid"}, 5e-3 * manifold["points"] ** 2))
     return runs
 
 
@@ -65,9 +62,7 @@ def describe(run: Run) -> Row:
     return {"network": run.name.rsplit(" ", 3)[0], "activation": run.shared["activation"], **run.own}
 
 
-def summarise(
-    finished: Sequence[Finished], datasets: Mapping[str, Dataset], params: Mapping[str, Any]
-) -> Summary:
+def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], params: Mapping[str, Any]) -> Summary:
     summary = Summary([], defaultdict(list))
     for item in finished:
         names, result = describe(item.run), item.result
@@ -92,9 +87,7 @@ def summarise(
                 for layer in range(1, len(sizes))
             ]
     if summary.table:
-        for (network, activation), rows in pd.DataFrame(summary.table).groupby(
-            ["network", "activation"], sort=False
-        ):
+        for (network, activation), rows in pd.DataFrame(summary.table).groupby(["network", "activation"], sort=False):
             last = rows[rows["step"] == rows["step"].max()]
             if not last["diverged"].any():
                 summary.headline[f"{network}_{activation}_test_accuracy"] = last["test_accuracy"].mean()

@@ -38,9 +38,7 @@ class Networks(nn.Module):
         return x
 
     @torch.inference_mode()
-    def descend(
-        self, x: Tensor, targets: Tensor, batches: Batches, start: int, stop: int, rate: float
-    ) -> None:
+    def descend(self, x: Tensor, targets: Tensor, batches: Batches, start: int, stop: int, rate: float) -> None:
         """Updates from `start` to `stop`, for x of (examples, inputs) and targets of (members, examples, outputs)."""
         activate, back = STEPS[self.activation]
         weights = [weight.data for weight in self.weights]

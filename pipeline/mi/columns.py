@@ -25,9 +25,7 @@ class ColumnCritic:
         kernels, padded = _kernels(x.device), (2 * CELLS, 2 * CELLS)
 
         def smooth(table: Tensor) -> Tensor:
-            return torch.fft.irfft2(torch.fft.rfft2(table, padded) * kernels)[:, :CELLS, :CELLS].clamp_min(
-                1e-9
-            )
+            return torch.fft.irfft2(torch.fft.rfft2(table, padded) * kernels)[:, :CELLS, :CELLS].clamp_min(1e-9)
 
         for i, j in _strongest_pairs(x_train, y_train):
             counts = (x_train[:, i] * CELLS + y_train[:, j]).bincount(minlength=CELLS**2).view(CELLS, CELLS)

@@ -28,9 +28,7 @@ def encoder_bounds(mean: Tensor, scale: Tensor, noise: Tensor) -> Bounds:
     z = mean + scale * noise
     precision = scale**-2
     constants = (mean.square() * precision + 2 * scale.log()).sum(1)
-    log_p = -0.5 * (
-        z.square() @ precision.T - 2 * z @ (mean * precision).T + constants
-    )  # [i, j]: z_i given x_j
+    log_p = -0.5 * (z.square() @ precision.T - 2 * z @ (mean * precision).T + constants)  # [i, j]: z_i given x_j
     own = -0.5 * (noise.square() + 2 * scale.log()).sum(1)  # the diagonal, without cancellation
     log_p.diagonal().copy_(own)
     lower = float(infonce(log_p)) / math.log(2)

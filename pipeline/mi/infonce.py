@@ -22,9 +22,7 @@ def dot(first: Tensor, second: Tensor) -> Tensor:
     return first @ second.mT
 
 
-def held_out_bits(
-    first: Tensor, second: Tensor, pairs: int, score: Callable[[Tensor, Tensor], Tensor] = dot
-) -> Tensor:
+def held_out_bits(first: Tensor, second: Tensor, pairs: int, score: Callable[[Tensor, Tensor], Tensor] = dot) -> Tensor:
     """(members,) bits from paired rows of (members, n, size), over whole blocks of K = `pairs`."""
     starts = range(0, first.shape[1] - pairs + 1, pairs)
     blocks = [

@@ -55,19 +55,11 @@ class Critic(nn.Module):
         pull = (self.correlation / (1 - self.correlation**2)).to(x.dtype) * self.gain
         own = -0.5 * (pull * self.correlation.to(x.dtype) * v.square()).sum(-1, keepdim=True)
         f, g = self.f(_with_sizes(x)), self.g(_with_sizes(y))
-        return torch.cat([u, f, torch.ones_like(own)], -1), torch.cat(
-            [pull * v, g[..., 1:], own + g[..., :1]], -1
-        )
+        return torch.cat([u, f, torch.ones_like(own)], -1), torch.cat([pull * v, g[..., 1:], own + g[..., :1]], -1)
 
 
 def estimate(
-    x: Any,
-    y: Any,
-    *,
-    steps: int = 1200,
-    hidden: int = 64,
-    seed: int = 0,
-    device: torch.device | str = "cpu",
+    x: Any, y: Any, *, steps: int = 1200, hidden: int = 64, seed: int = 0, device: torch.device | str = "cpu"
 ) -> Estimate:
     """I(x;y) in bits, from arrays whose rows are independent pairs.
 
@@ -95,24 +87,20 @@ def estimate(
         on_val = _fit(critic, x.clone(), y.clone(), train, val, Batches(seeds, train.shape[1], 256), steps)
     pairs = min(test.shape[1], TEST_PAIRS)
     with torch.no_grad():
-        folds = held_out_bits(*critic(x[test].double(), y[test].double()), pairs)
+        first, second = critic(x[test].double(), y[test].double())
+        folds = held_out_bits(first, second, pairs)
         for number in range(FOLDS):
             rival = ColumnCritic(x, y, train[number, :FITTED_ROWS], val[number]).scores
             on = {"val": val[number : number + 1], "test": test[number : number + 1]}
-            if (
-                held_out_bits(x[on["val"]], y[on["val"]], min(val.shape[1], VALIDATION_PAIRS), rival)
-                > on_val[number]
-            ):
+            if held_out_bits(x[on["val"]], y[on["val"]], min(val.shape[1], VALIDATION_PAIRS), rival) > on_val[number]:
                 folds[number] = held_out_bits(x[on["test"]], y[on["test"]], pairs, rival)[0]
     bits = max(0.0, float(folds.mean()))
     return Estimate(bits, float(folds.std()) / math.sqrt(FOLDS), is_saturated(bits, pairs), math.log2(pairs))
 
 
-def _fit(
-    critic: Critic, x: Tensor, y: Tensor, train: Tensor, val: Tensor, batches: Batches, steps: int
-) -> Tensor:
+def _fit(critic: Critic, x: Tensor, y: Tensor, train: Tensor, val: Tensor, batches: Batches, steps: int) -> Tensor:
     """Leaves each member with the average of its recent weights that did best on validation, and returns those bits."""
-    weights = list(critic.parameters())
+    weights: list[Tensor] = list(critic.parameters())
     optimiser = Adam(weights, decay=0.1)
     average, best = ({name: w.detach().clone() for name, w in critic.named_parameters()} for _ in range(2))
     best_bits, last_gain = torch.full((FOLDS,), -math.inf, device=x.device), 0
@@ -120,7 +108,8 @@ def _fit(
     for step in range(steps + 1):
         if step % CHECK_EVERY == 0:
             with torch.no_grad():
-                bits = held_out_bits(*torch.func.functional_call(critic, average, (x[val], y[val])), pairs)
+                first, second = torch.func.functional_call(critic, average, (x[val], y[val]))
+                bits = held_out_bits(first, second, pairs)
             if (bits - best_bits).clamp_min(0).mean() > 0.002:
                 last_gain = step
             for name in best:
@@ -164,9 +153,7 @@ def _canonical(x: Tensor, y: Tensor, train: Tensor, val: Tensor) -> tuple[Tensor
 
 def _normal_scores(name: str, values: Any) -> Tensor:
     try:
-        array = np.asarray(
-            values.detach().cpu().double() if isinstance(values, Tensor) else values, np.float64
-        )
+        array = np.asarray(values.detach().cpu().double() if isinstance(values, Tensor) else values, np.float64)
     except (TypeError, ValueError) as error:
         raise UserError(f"{name} must be an array of numbers: {error}") from None
     if array.ndim == 0 or len(array) < MIN_PAIRS:
@@ -175,9 +162,7 @@ def _normal_scores(name: str, values: Any) -> Tensor:
     if not 0 < array.shape[1] <= MAX_DIMENSIONS:
         raise UserError(f"{name} has {array.shape[1]} dimensions; 1 to {MAX_DIMENSIONS} are allowed")
     if not np.isfinite(array).all():
-        raise UserError(
-            f"{name} holds NaN or infinite values, first in row {np.argwhere(~np.isfinite(array))[0, 0]}"
-        )
+        raise UserError(f"{name} holds NaN or infinite values, first in row {np.argwhere(~np.isfinite(array))[0, 0]}")
     scores = torch.stack([_normal_column(column) for column in array.T], 1)
     if scores.shape[1] == 1:
         return scores

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import typst
 
-from pipeline.files import read_json, replacing, write_json
+from pipeline.files import read_json, write_json
 from pipeline.layout import PREPARED, REPORTS, STUDIES, TEMPLATE
 from pipeline.report import ei, matter, verdicts, vib, views
 from pipeline.report.document import Tables
@@ -39,13 +39,10 @@ def build_report() -> None:
         "footnote": f"± is the standard deviation over seeds. {verdicts.RULE} Methods gives each claim's rule.",
         "sections": [asdict(section) for section in (matter.data_section(about), *sections, *back)],
     }
-    pdf = typst.compile(
-        (TEMPLATE / "report.typ").read_bytes(),
-        root=REPORTS.resolve(),
-        sys_inputs={"report": json.dumps(report)},
+    compiler = typst.Compiler(
+        (TEMPLATE / "report.typ").read_bytes(), root=REPORTS.resolve(), sys_inputs={"report": json.dumps(report)}
     )
-    with replacing(REPORTS / "report.pdf") as file:
-        file.write(pdf)
+    compiler.compile(output=REPORTS / "report.pdf")
     write_json(REPORTS / "claims.json", report["claims"])
     print(f"Wrote {REPORTS / 'report.pdf'}", flush=True)
     for tables in studies.values():

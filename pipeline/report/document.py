@@ -45,22 +45,12 @@ class Section:
         self.blocks.append({"kind": "list", "items": list(items)})
 
     def figure(self, name: str, figure: Figure, caption: str) -> None:
-        self.blocks.append(
-            {"kind": "figure", "path": save(figure, f"{self.study}-{name}"), "caption": caption}
-        )
+        self.blocks.append({"kind": "figure", "path": save(figure, f"{self.study}-{name}"), "caption": caption})
 
-    def table(
-        self, caption: str, header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1
-    ) -> None:
+    def table(self, caption: str, header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> None:
         cells = [[str(cell) for cell in row] for row in rows]
         self.blocks.append(
-            {
-                "kind": "table",
-                "caption": caption,
-                "header": header,
-                "rows": cells,
-                "text_columns": text_columns,
-            }
+            {"kind": "table", "caption": caption, "header": header, "rows": cells, "text_columns": text_columns}
         )
 
     def claim(self, name: str, claim: str, measured: str, verdict: Verdict, rule: str) -> None:
@@ -94,11 +84,7 @@ def spread(values: Any, digits: int = 2, unit: str = "") -> str:
     values = pd.Series(values, dtype=float)
     if values.empty or values.isna().any():
         return "–"
-    return (
-        number(values.mean(), digits)
-        + (f" ± {number(values.std(), digits)}" if len(values) > 1 else "")
-        + unit
-    )
+    return number(values.mean(), digits) + (f" ± {number(values.std(), digits)}" if len(values) > 1 else "") + unit
 
 
 def percent(values: Any, digits: int = 1) -> str:

@@ -14,24 +14,27 @@ PLANES_A_FIGURE = 9
 
 
 def section(tables: Tables, about: dict[str, Any]) -> Section:
-    out = Section(
-        "Effective information", "ei", "What does training change?", "No network finished training."
-    )
+    out = Section("Effective information", "ei", "What does training change?", "No network finished training.")
     settings = tables.settings
     out.paragraph(
-        f"A layer's inputs are forced to be independent and uniform, and inputs and outputs are cut into {settings['bins']} "
-        "bins. EI is the mutual information between the two vectors. EI_parts sums it over single edges, and sensitivity "
+        "A layer's inputs are forced to be independent and uniform, and inputs and outputs are cut into "
+        f"{settings['bins']} "
+        "bins. EI is the mutual information between the two vectors. EI_parts sums it over single edges, and "
+        "sensitivity "
         "does so with the other inputs at 0; both are exact. Degeneracy is sensitivity less EI, and φ is EI less "
         f"EI_parts. ReLU outputs past 1 are {'clipped' if settings['overflow'] == 'clip' else 'dropped'}."
         + (
-            f" The networks read {about['datasets']['small']['shape'][0]} inputs, scaled to [0, 1]: the data's own, or its principal components if it has more than 25."
-            * about["own"]
+            f" The networks read {about['datasets']['small']['shape'][0]} inputs, scaled to [0, 1]: the data's "
+            "own, or its principal components if it has more than 25." * about["own"]
         )
     )
     if len(peaks := tables["peaks"]):
         _edges(out, tables["edge"], peaks)
     if len(grid := tables["manifold"]):
-        caption = f"One sigmoid unit with two inputs, at {settings['manifold']['bins']} bins. Degeneracy is high where each input alone says much more than the two do together."
+        caption = (
+            f"One sigmoid unit with two inputs, at {settings['manifold']['bins']} bins. Degeneracy is high where "
+            "each input alone says much more than the two do together."
+        )
         out.figure("manifold", figures.manifold(grid), caption)
     table = whole_settings(tables.main, ["network", "activation"]) if len(tables.main) else tables.main
     if len(table):
@@ -94,7 +97,8 @@ def _networks(out: Section, table: pd.DataFrame, tables: Tables) -> None:
         out.figure(
             f"planes-{start // PLANES_A_FIGURE + 1}",
             figures.causal_planes({title: cases[title] for title in titles[start : start + PLANES_A_FIGURE]}),
-            "The causal plane of degeneracy and sensitivity, turned by 45° so that the line EI = 0 lies flat. Each path is "
+            "The causal plane of degeneracy and sensitivity, turned by 45° so that the line EI = 0 lies flat. "
+            "Each path is "
             "one layer of one seed, and its mark is the end of training. Look for layers that part ways.",
         )
     _final_table(out, cases, table)
@@ -105,7 +109,8 @@ def _networks(out: Section, table: pd.DataFrame, tables: Tables) -> None:
     out.figure(
         "parts",
         figures.parts(main),
-        "Where φ is positive, a layer's inputs act jointly beyond what its edges carry one by one. Where it is negative, edges repeat each other.",
+        "Where φ is positive, a layer's inputs act jointly beyond what its edges carry one by one. Where it is "
+        "negative, edges repeat each other.",
     )
 
     def of_main(name: str) -> figures.Cases:
@@ -118,14 +123,16 @@ def _networks(out: Section, table: pd.DataFrame, tables: Tables) -> None:
     out.figure(
         "convergence",
         figures.convergence(of_main("convergence")),
-        "Plain counting on a trained layer, less the EI from nested sampling. Counting stays high until the samples far "
+        "Plain counting on a trained layer, less the EI from nested sampling. Counting stays high until the "
+        "samples far "
         "outnumber the input cells. The paper's extrapolation, A/s^α + C, is fitted to the last three counts.",
     )
     out.heading("Which edges matter")
     out.figure(
         "ablation",
         figures.ablation(of_main("ablation")),
-        "Edges are cut in falling order of each ranking. The ranking whose curve drops first finds the edges that matter.",
+        "Edges are cut in falling order of each ranking. The ranking whose curve drops first finds the edges "
+        "that matter.",
     )
     claims.judge_ablation(out, of_main("ablation"))
 
@@ -133,13 +140,17 @@ def _networks(out: Section, table: pd.DataFrame, tables: Tables) -> None:
 def _largest_change(rows: pd.DataFrame) -> str:
     start, end = (rows[rows["step"] == step].set_index(["layer", "seed"]) for step in (0, rows["step"].max()))
     change = (end["ei"] - start["ei"]).groupby("layer").mean(skipna=False).dropna()
-    network = f"{rows['network'].iloc[0]} network ({rows['activation'].iloc[0]}, {percent(end.loc[1, 'test_accuracy'])} test accuracy)"
+    network = (
+        f"{rows['network'].iloc[0]} network ({rows['activation'].iloc[0]}, {percent(end.loc[1, 'test_accuracy'])} "
+        "test accuracy)"
+    )
     if change.empty:
         return f"Whole EI cannot be resolved for the {network}; its exact measures are in the tables."
     layer = change.abs().idxmax()
     return (
         f"Watch layer {layer} of the {network}. Its EI moves most, from {spread(start.loc[layer, 'ei'], 1)} to "
-        f"{spread(end.loc[layer, 'ei'], 1)} bits, and its sensitivity from {spread(start.loc[layer, 'sensitivity'], 0)} to {spread(end.loc[layer, 'sensitivity'], 0)}."
+        f"{spread(end.loc[layer, 'ei'], 1)} bits, and its sensitivity from "
+        f"{spread(start.loc[layer, 'sensitivity'], 0)} to {spread(end.loc[layer, 'sensitivity'], 0)}."
     )
 
 
@@ -152,7 +163,8 @@ def _final_table(out: Section, cases: figures.Cases, table: pd.DataFrame) -> Non
             measures = [spread(last[name]) for name in ("ei_parts", "sensitivity", "degeneracy")]
             lines.append([*names, shape, spread(last["ei"]), number(last["ei_stderr"].max(), 3), *measures])
     out.table(
-        "Every layer after training, in bits. ± is the spread over seeds; SE is the largest standard error of one seed's EI.",
+        "Every layer after training, in bits. ± is the spread over seeds; SE is the largest standard error of "
+        "one seed's EI.",
         ["Network", "Test accuracy", "Layer", "EI", "SE", "EI_parts", "Sensitivity", "Degeneracy"],
         lines,
         text_columns=3,

@@ -38,9 +38,7 @@ def per_seed(rows: pd.DataFrame, figure: Callable[[pd.DataFrame], float]) -> pd.
 
 def _intervals(run: pd.DataFrame) -> pd.DataFrame:
     """Between checkpoints: updates, the fall of the train loss, and the EI moved beyond its noise."""
-    ei, error = (
-        run.pivot(index="step", columns="layer", values=name).dropna(axis=1) for name in ("ei", "ei_stderr")
-    )
+    ei, error = (run.pivot(index="step", columns="layer", values=name).dropna(axis=1) for name in ("ei", "ei_stderr"))
     moved = (ei.diff().abs() - 2 * np.hypot(error, error.shift())).clip(lower=0).sum(axis=1, min_count=1)
     loss = run.groupby("step")["train_loss"].first()
     return pd.DataFrame({"updates": loss.index.diff(), "fall": -loss.diff(), "moved": moved}).iloc[1:]
@@ -66,9 +64,7 @@ def _speed_while_overfitting(run: pd.DataFrame) -> float:
 
 def displacements(run: pd.DataFrame) -> np.ndarray:
     """(layers, 2): from start to end in the causal plane."""
-    start, end = (
-        run[run["step"] == step][["degeneracy", "sensitivity"]].to_numpy() for step in (0, run["step"].max())
-    )
+    start, end = (run[run["step"] == step][["degeneracy", "sensitivity"]].to_numpy() for step in (0, run["step"].max()))
     return end - start
 
 
@@ -78,8 +74,7 @@ def judge_training(out: Section, main: Cases, cases: Cases) -> None:
     out.claim(
         "moves",
         "EI moves most where the loss falls fastest",
-        "; ".join(f"{name} {percent(share, 0)}" for name, share in fast.items())
-        + " of it in the faster half",
+        "; ".join(f"{name} {percent(share, 0)}" for name, share in fast.items()) + " of it in the faster half",
         all_of(exceeds(share, 0.5) for share in fast.values()),
         "In each main sigmoid network, the half of the updates with the fastest fall of the train loss holds more than "
         "half of the layers' change in EI, counting only change beyond two standard errors.",
@@ -89,21 +84,18 @@ def judge_training(out: Section, main: Cases, cases: Cases) -> None:
     out.claim(
         "flat",
         "EI is flat during overfitting",
-        "; ".join(
-            f"{name} moves at {percent(speed, 0)} of its earlier speed" for name, speed in speeds.items()
-        )
+        "; ".join(f"{name} moves at {percent(speed, 0)} of its earlier speed" for name, speed in speeds.items())
         or "no main network overfits in every seed",
         all_of(exceeds(0.1, speed) for speed in speeds.values()),
-        f"In the main sigmoid networks whose test loss ends {OVERFIT_RISE - 1:.0%} or more above its minimum in every seed, "
+        f"In the main sigmoid networks whose test loss ends {OVERFIT_RISE - 1:.0%} or more above its minimum in "
+        "every seed, "
         "EI moves under a tenth as fast after that minimum as before it.",
     )
     if {"iris", "mnist"} <= main.keys():
         apart = {
             name: per_seed(
                 main[name],
-                lambda run: float(
-                    np.mean([math.dist(*pair) for pair in combinations(displacements(run), 2)])
-                ),
+                lambda run: float(np.mean([math.dist(*pair) for pair in combinations(displacements(run), 2)])),
             )
             for name in ("mnist", "iris")
         }
@@ -126,17 +118,18 @@ def judge_training(out: Section, main: Cases, cases: Cases) -> None:
         out.claim(
             "redundant",
             "Redundant layers hardly move",
-            f"inner layers move {spread(inner, 1)} bits, shallow ones ≥ {spread(needed, 1)}; deep accuracy {percent(accuracy, 0)}",
+            f"inner layers move {spread(inner, 1)} bits, shallow ones ≥ {spread(needed, 1)}; deep accuracy "
+            f"{percent(accuracy, 0)}",
             exceeds(needed / 4, inner) if accuracy.min() >= 0.8 * reference.mean() else "inconclusive",
-            "The deep network's inner layers move, on average, under a quarter as far in the causal plane as the shallow "
+            "The deep network's inner layers move, on average, under a quarter as far in the causal plane as the "
+            "shallow "
             "network's least-moved layer. Inconclusive unless every deep seed reaches 80% of the shallow accuracy.",
         )
 
 
 def judge_ablation(out: Section, cases: Cases) -> None:
     left = {
-        name: rows[rows["share"] > 0].groupby(["ranking", "seed"])["accuracy"].mean()
-        for name, rows in cases.items()
+        name: rows[rows["share"] > 0].groupby(["ranking", "seed"])["accuracy"].mean() for name, rows in cases.items()
     }
     out.claim(
         "ablation",
@@ -146,5 +139,6 @@ def judge_ablation(out: Section, cases: Cases) -> None:
             for name, mean in left.items()
         ),
         all_of(exceeds(mean["weight"], mean["ei_parts"]) for mean in left.values()),
-        "In each main sigmoid network, accuracy averaged over the shares cut is higher when edges are cut by weight than by their EI_parts.",
+        "In each main sigmoid network, accuracy averaged over the shares cut is higher when edges are cut by "
+        "weight than by their EI_parts.",
     )

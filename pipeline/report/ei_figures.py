@@ -1,22 +1,10 @@
 """Figures of the EI study."""
 
-import numpy as np
 import pandas as pd
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from pipeline.report.document import words
-from pipeline.report.style import (
-    COLOURS,
-    GREY,
-    MARKERS,
-    Axes,
-    Figure,
-    band,
-    log_axis,
-    panels,
-    shared_legend,
-    short,
-)
+from pipeline.report.style import COLOURS, GREY, MARKERS, Axes, Figure, band, log_axis, panels, shared_legend, short
 
 Cases = dict[str, pd.DataFrame]  # the rows of results/ei.csv, by network and activation
 
@@ -39,9 +27,7 @@ def manifold(table: pd.DataFrame) -> Figure:
     for ax, name in zip(axes, ("ei", "sensitivity", "degeneracy")):
         grid = table.pivot(index="weight_b", columns="weight_a", values=name)
         reach = 1.0 * grid.columns.max() * len(grid) / max(1, len(grid) - 1)
-        image = ax.imshow(
-            grid, "cividis", origin="lower", extent=(-reach, reach, -reach, reach), interpolation="none"
-        )
+        image = ax.imshow(grid, "cividis", origin="lower", extent=(-reach, reach, -reach, reach), interpolation="none")
         figure.colorbar(image, shrink=0.85).outline.set_visible(False)  # type: ignore[operator]
         ax.set(title=f"{name.replace('ei', 'EI')} (bits)", xlabel="first weight", ylabel="second weight")
     return figure
@@ -101,13 +87,7 @@ def causal_planes(cases: Cases) -> Figure:
             for seed, path in layer_rows.groupby("seed"):
                 name = f"layer {layer}" if seed == rows["seed"].min() else None
                 ax.plot(
-                    path["along"],
-                    path["ei"],
-                    color=colour,
-                    linewidth=0.8,
-                    marker=marker,
-                    markevery=[-1],
-                    label=name,
+                    path["along"], path["ei"], color=colour, linewidth=0.8, marker=marker, markevery=[-1], label=name
                 )
         ax.set(title=title, xlabel="(sens. + degen.) / 2 (bits)", ylabel="EI (bits)")
     shared_legend(figure, _deepest(axes))
@@ -116,7 +96,8 @@ def causal_planes(cases: Cases) -> Figure:
 
 def parts(cases: Cases) -> Figure:
     figure, axes = panels(3 * len(cases), height=1.8)
-    for row, (title, rows) in zip(np.reshape(axes, (-1, 3)), cases.items()):  # type: ignore[arg-type]
+    for number, (title, rows) in enumerate(cases.items()):
+        row = axes[3 * number : 3 * number + 3]
         for ax, (column, name) in zip(row, {"ei": "EI", "ei_parts": "EI_parts", "phi": "φ"}.items()):
             _layers(ax, rows, column)
             ax.set(title=title, ylabel=f"{name} (bits)")
@@ -133,9 +114,7 @@ def convergence(cases: Cases) -> Figure:
         band(ax, rows, "samples", "excess", label="counting")
         band(ax, rows, "samples", "limit", 1, marker="", label="counting, extrapolated")
         log_axis(ax.xaxis, rows["samples"])
-        ax.set(
-            title=f"{title}, layer {rows['layer'].iloc[0]}", xlabel="samples", ylabel="estimate − EI (bits)"
-        )
+        ax.set(title=f"{title}, layer {rows['layer'].iloc[0]}", xlabel="samples", ylabel="estimate − EI (bits)")
     shared_legend(figure, axes[0])
     return figure
 

@@ -18,23 +18,26 @@ REFERENCES = (
     "Alemi, Fischer, Dillon and Murphy (2017). Deep variational information bottleneck. ICLR.",
     "Grassberger (2003). Entropy estimates from insufficient samplings. arXiv:physics/0307138.",
     "Kolchinsky, Tracey and Van Kuyk (2019). Caveats for information bottleneck in deterministic scenarios. ICLR.",
-    "Mattsson, Michaud and Hoel (2020). Examining the causal structures of deep neural networks using information theory. Entropy.",
+    "Mattsson, Michaud and Hoel (2020). Examining the causal structures of deep neural networks using "
+    "information theory. Entropy.",
     "Poole, Ozair, van den Oord, Alemi and Tucker (2019). On variational bounds of mutual information. ICML.",
     "Tian, Sun, Poole, Krishnan, Schmid and Isola (2020). What makes for good views for contrastive learning? NeurIPS.",
 )
-CREDITS = "Data: MNIST by LeCun and Cortes (CC BY-SA 3.0); Iris by Fisher (1936); the two sample photos of scikit-learn, by danielbuechele and vultilion (CC BY 2.0)."
+CREDITS = (
+    "Data: MNIST by LeCun and Cortes (CC BY-SA 3.0); Iris by Fisher (1936); the two sample photos of "
+    "scikit-learn, by danielbuechele and vultilion (CC BY 2.0)."
+)
 LISTED = 40  # classes or runs, at most
 
 
 def data_section(about: Mapping[str, Any]) -> Section:
     out, main = Section("Data"), about["datasets"]["main"]
     rows, *shape = about["read_shape"]
-    size = (
-        f"{shape[0]:,} input columns" if main["kind"] == "table" else f"the shape {'×'.join(map(str, shape))}"
-    )
+    size = f"{shape[0]:,} input columns" if main["kind"] == "table" else f"the shape {'×'.join(map(str, shape))}"
     out.paragraph(
         f"Read from {about['source']}: {rows:,} examples with {size}, in {len(main['classes']):,} classes "
-        f"({_listed(main['classes'])}). Splits are stratified and seeded, and all scaling is fitted on the training split."
+        f"({_listed(main['classes'])}). Splits are stratified and seeded, and all scaling is fitted on the "
+        "training split."
     )
     if about["notes"]:
         out.bullets(about["notes"])
@@ -99,13 +102,12 @@ def provenance_section(studies: Mapping[str, Tables], about: Mapping[str, Any]) 
         text_columns=7,
     )
     out.paragraph(
-        "Data hashes: "
-        + "; ".join(f"{name} {data['hash']}" for name, data in about["datasets"].items())
-        + "."
+        "Data hashes: " + "; ".join(f"{name} {data['hash']}" for name, data in about["datasets"].items()) + "."
     )
     if diverged:
         out.paragraph(
-            f"These runs diverged. Their settings are left out of every mean and choice, with all their seeds: {_listed(diverged)}."
+            "These runs diverged. Their settings are left out of every mean and choice, with all their seeds: "
+            f"{_listed(diverged)}."
         )
     return out
 
@@ -123,13 +125,10 @@ def _listed(names: Sequence[str]) -> str:
 def _settings(value: Any) -> str:
     if isinstance(value, dict):
         parts = {
-            name: _settings(inner)
-            for name, inner in value.items()
-            if inner not in ([], {}, None) and name != "enabled"
+            name: _settings(inner) for name, inner in value.items() if inner not in ([], {}, None) and name != "enabled"
         }
         return "; ".join(
-            f"{name} ({text})" if isinstance(value[name], dict) else f"{name} {text}"
-            for name, text in parts.items()
+            f"{name} ({text})" if isinstance(value[name], dict) else f"{name} {text}" for name, text in parts.items()
         )
     if isinstance(value, list):
         return _listed([_settings(item) for item in value])

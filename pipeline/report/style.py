@@ -16,16 +16,7 @@ from pipeline.layout import REPORTS
 __all__ = ["Axes", "Figure"]
 
 WIDTH = 6.93  # inches: the text width of the page
-COLOURS = [
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#000000",
-    "#999999",
-]  # Okabe and Ito
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]  # Okabe and Ito
 MARKERS = "os^Dv<>P"
 GREY = "#666666"
 
@@ -36,9 +27,7 @@ sns.set_theme(
     "DejaVu Sans",
     rc={
         **dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize"], 8),
-        **dict.fromkeys(
-            ["xtick.labelsize", "ytick.labelsize", "legend.fontsize", "legend.title_fontsize"], 7
-        ),
+        **dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize", "legend.title_fontsize"], 7),
         "axes.spines.top": False,
         "axes.spines.right": False,
         "legend.frameon": False,
@@ -58,38 +47,25 @@ def panels(count: int, columns: int = 3, height: float = 2.1, **options: Any) ->
     return figure, axes[:count]
 
 
+def _series(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
+
+
 def band(ax: Axes, table: pd.DataFrame, x: str, y: str, series: int = 0, **options: Any) -> None:
     """The mean over seeds, in a band from the lowest seed to the highest."""
-    style = {
-        "color": COLOURS[series % len(COLOURS)],
-        "marker": MARKERS[series % len(MARKERS)],
-        "markeredgewidth": 0,
-    }
+    style = _series(series) | {"markeredgewidth": 0}
     sns.lineplot(
-        table,
-        x=x,
-        y=y,
-        errorbar=("pi", 100),
-        err_kws={"linewidth": 0},
-        legend=False,
-        ax=ax,
-        **style | options,
+        table, x=x, y=y, errorbar=("pi", 100), err_kws={"linewidth": 0}, legend=False, ax=ax, **style | options
     )
 
 
-def crosses(
-    ax: Axes, table: pd.DataFrame, by: str, x: str, y: str, series: int = 0, **options: Any
-) -> pd.DataFrame:
+def crosses(ax: Axes, table: pd.DataFrame, by: str, x: str, y: str, series: int = 0, **options: Any) -> pd.DataFrame:
     """Each setting's mean over seeds, with bars from the lowest seed to the highest. Returns the means."""
     groups = table.groupby(by, sort=False)[[x, y]]
     mean, low, high = groups.mean(), groups.min(), groups.max()
     xerr, yerr = (np.abs([mean[axis] - low[axis], high[axis] - mean[axis]]) for axis in (x, y))
-    style = {
-        "color": COLOURS[series % len(COLOURS)],
-        "marker": MARKERS[series % len(MARKERS)],
-        "elinewidth": 0.7,
-    }
-    ax.errorbar(mean[x], mean[y], yerr, xerr, **style | options)
+    options = _series(series) | {"elinewidth": 0.7} | options
+    ax.errorbar(mean[x], mean[y], yerr, xerr, **options)
     return mean
 
 
@@ -99,9 +75,7 @@ def label_points(ax: Axes, points: pd.DataFrame, labels: list[str]) -> None:
     ax.autoscale_view()
     taken: list[tuple[float, float, float]] = []
     for (x, y), label in zip(points.to_numpy(), labels):
-        across, up = (
-            (ax.transData + ax.transAxes.inverted()).transform((x, y)) * ax.bbox.size * 72 / ax.figure.dpi
-        )
+        across, up = (ax.transData + ax.transAxes.inverted()).transform((x, y)) * ax.bbox.size * 72 / ax.figure.dpi
         width = 3.8 * len(label)
         for right, above in ((3, 3), (3, -8), (-3 - width, 3), (-3 - width, -8), (3, 10), (3, -15)):
             left, base = across + right, up + above
@@ -125,9 +99,7 @@ def log_axis(axis: Any, values: Any) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: short(value)))
     axis.set_minor_formatter(NullFormatter())
     if len(positive) and positive.max() / positive.min() > 1e4:
-        decades = range(
-            math.floor(math.log10(positive.max())), math.floor(math.log10(positive.min())) - 1, -2
-        )
+        decades = range(math.floor(math.log10(positive.max())), math.floor(math.log10(positive.min())) - 1, -2)
         axis.set_ticks([0.0] * (len(positive) < len(values)) + [10.0**power for power in decades][::-1])
 
 

@@ -1,5 +1,6 @@
 """The one rule by which a comparison over seeds becomes a verdict."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -16,9 +17,7 @@ RULE = (
 
 def exceeds(high: Any, low: Any, least: float = 0.0) -> Verdict:
     """Each side is one value a seed, or a constant. A gap of `least` or less never counts."""
-    sides = [
-        pd.Series([side] * 2 if isinstance(side, int | float) else side, dtype=float) for side in (high, low)
-    ]
+    sides = [pd.Series([side] * 2 if isinstance(side, int | float) else side, dtype=float) for side in (high, low)]
     gap = sides[0].mean(skipna=False) - sides[1].mean(skipna=False)
     margin = sides[0].std() + sides[1].std()
     if not math.isfinite(gap + margin) or abs(gap) <= max(margin, least):
@@ -35,7 +34,7 @@ def all_of(verdicts: Iterable[Verdict]) -> Verdict:
 
 def falls(levels: list[pd.Series]) -> Verdict:
     """The first level exceeds the last, and no level exceeds the one before it."""
-    if any(exceeds(after, before) == "supported" for before, after in zip(levels, levels[1:])):
+    if any(exceeds(after, before) == "supported" for before, after in itertools.pairwise(levels)):
         return "not supported"
     return exceeds(levels[0], levels[-1])
 

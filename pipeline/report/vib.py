@@ -29,7 +29,8 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
         "It is the most compressed setting within a standard error of the best on validation."
     )
     out.paragraph(
-        f"An encoder with hidden layers of {', '.join(map(str, settings['hidden']))} units maps each example to a normal "
+        f"An encoder with hidden layers of {', '.join(map(str, settings['hidden']))} units maps each example to a "
+        "normal "
         f"distribution over {settings['bottleneck']} dimensions. The loss is the cross-entropy plus β times the "
         f"{'squared ' * (settings['objective'] == 'squared')}rate. {out.answer} The seed of lowest validation error is "
         "saved in results/vib/model.safetensors."
@@ -49,17 +50,9 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
         f"{math.log2(min(1000, data['examples']['test'])):.1f} bits; values under 0.001 are drawn there.",
     )
     out.table(
-        "Test figures for each β. The error is given for predictions from 12 samples of z, from one, and from the mean.",
-        [
-            "β",
-            "12 samples",
-            "1 sample",
-            "Mean of z",
-            "Rate (bits)",
-            "I(Z;Y) ≥ (bits)",
-            "I(Z;X) ≥",
-            "I(Z;X) ≤",
-        ],
+        "Test figures for each β. The error is given for predictions from 12 samples of z, from one, and from "
+        "the mean.",
+        ["β", "12 samples", "1 sample", "Mean of z", "Rate (bits)", "I(Z;Y) ≥ (bits)", "I(Z;X) ≥", "I(Z;X) ≤"],
         [
             [f"{value:g}"]
             + [percent(rows[f"test_error{way}"]) for way in ("", "_one_z", "_mean_z")]
@@ -72,15 +65,9 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
     if about["own"]:
         worst = tables["classes"].query("examples > 0").eval("error = wrong / examples").nlargest(12, "error")
         rows = [[row["class"], row["examples"], f"{row['error']:.1%}"] for _, row in worst.iterrows()]
-        out.table(
-            "The classes that the saved model gets wrong most often.",
-            ["Class", "Test examples", "Error"],
-            rows,
-        )
+        out.table("The classes that the saved model gets wrong most often.", ["Class", "Test examples", "Error"], rows)
     if len(attacked := tables["robustness"]):
-        _robustness(
-            out, chosen[["choice", "method", "strength", "seed"]].merge(attacked), settings, data["kind"]
-        )
+        _robustness(out, chosen[["choice", "method", "strength", "seed"]].merge(attacked), settings, data["kind"])
     if len(posteriors := tables["ellipses"]):
         out.heading("A two-dimensional bottleneck")
         out.figure(
@@ -107,7 +94,8 @@ def _sweep_claims(out: Section, vib: pd.DataFrame, best: pd.DataFrame) -> None:
     out.claim(
         "middle",
         "Error is lowest at a middle β",
-        f"{percent(best['test_error'])} at β = {best['beta'].iloc[0]:g}; ends {percent(first['test_error'])} and {percent(last['test_error'])}",
+        f"{percent(best['test_error'])} at β = {best['beta'].iloc[0]:g}; ends {percent(first['test_error'])} and "
+        f"{percent(last['test_error'])}",
         peaks_inside([-level["test_error"] for level in levels], betas.index(best["beta"].iloc[0])),
         "The β chosen on validation is an inner one, and the test error at both ends exceeds its own.",
     )
@@ -115,9 +103,7 @@ def _sweep_claims(out: Section, vib: pd.DataFrame, best: pd.DataFrame) -> None:
         "collapse",
         "Accuracy collapses at large β",
         f"I(Z;Y) ≥ {spread(last['izy_bits'])} bits at β = {betas[-1]:g}, from {spread(best['izy_bits'])}",
-        all_of(
-            [exceeds(best["izy_bits"] / 4, last["izy_bits"]), exceeds(last["test_error"], best["test_error"])]
-        ),
+        all_of([exceeds(best["izy_bits"] / 4, last["izy_bits"]), exceeds(last["test_error"], best["test_error"])]),
         "At the largest β the error exceeds that of the chosen β, and the bound on I(Z;Y) is under a quarter of its.",
     )
 
@@ -129,10 +115,7 @@ def _baselines(out: Section, picks: dict[str, pd.DataFrame], examples: int) -> N
         "less train error; NLL and the expected calibration error (ECE) are lower for better probabilities.",
         ["Method", "Strength", "Validation error", "Test error", "Gap", "NLL (nats)", "ECE"],
         [
-            [
-                "VIB, recommended" if choice == "recommended" else words(choice),
-                f"{rows['strength'].iloc[0]:g}",
-            ]
+            ["VIB, recommended" if choice == "recommended" else words(choice), f"{rows['strength'].iloc[0]:g}"]
             + [percent(rows[name], 2) for name in ("val_error", "test_error", "gap")]
             + [spread(rows["test_nll"], 3), percent(rows["test_ece"])]
             for choice, rows in picks.items()
@@ -157,15 +140,12 @@ def _robustness(out: Section, table: pd.DataFrame, settings: dict[str, Any], kin
     out.figure(
         "robustness",
         figures.robustness(table),
-        f"Accuracy of the chosen models on up to {settings['attacks']['examples']:,} test examples, with ε in {unit}. PGD takes "
+        f"Accuracy of the chosen models on up to {settings['attacks']['examples']:,} test examples, with ε in "
+        f"{unit}. PGD takes "
         f"{settings['attacks']['steps']} steps, with gradients averaged over the noise in z. A curve further right is "
         "more robust; one that levels off above zero is a sign of a weak attack. These are upper bounds on robustness.",
     )
-    attacked = (
-        table[(table["attack"] == "pgd") & (table["epsilon"] > 0)]
-        .groupby(["choice", "seed"])["accuracy"]
-        .mean()
-    )
+    attacked = table[(table["attack"] == "pgd") & (table["epsilon"] > 0)].groupby(["choice", "seed"])["accuracy"].mean()
     rivals = {name: attacked[name] for name in table["choice"].unique() if name not in ("vib", "recommended")}
     if rivals:
         rival = max(rivals, key=lambda name: rivals[name].mean())
@@ -174,7 +154,8 @@ def _robustness(out: Section, table: pd.DataFrame, settings: dict[str, Any], kin
             "VIB resists adversarial examples better",
             f"PGD accuracy over all ε {percent(attacked['vib'])}; best rival, {words(rival)}, {percent(rivals[rival])}",
             all_of(exceeds(attacked["vib"], other) for other in rivals.values()),
-            "VIB's accuracy under L∞ PGD, averaged over the positive ε, exceeds each baseline's. All are chosen on clean validation data.",
+            "VIB's accuracy under L∞ PGD, averaged over the positive ε, exceeds each baseline's. All are chosen "
+            "on clean validation data.",
         )
 
 
@@ -201,11 +182,6 @@ def _autoencoder(out: Section, tables: Tables, kind: str) -> None:
             for rows in (levels[0], levels[-1])
         )
         + " bits",
-        all_of(
-            [
-                falls([rows["rate_bits"] for rows in levels]),
-                falls([-rows["distortion_bits"] for rows in levels]),
-            ]
-        ),
+        all_of([falls([rows["rate_bits"] for rows in levels]), falls([-rows["distortion_bits"] for rows in levels])]),
         "As β grows the rate falls and the distortion rises, each by the rule for the rate of VIB.",
     )

@@ -32,9 +32,7 @@ def sweep(vib: pd.DataFrame, baseline: pd.DataFrame, beta: float) -> Figure:
         for series, split in enumerate(("test", "val", "train")):
             band(ax, vib, "beta", f"{split}_error", series, label=split.replace("val", "validation"))
         if len(baseline):
-            ax.axhline(
-                baseline["test_error"].mean(), color=GREY, linestyle="--", label="no regulariser, test"
-            )
+            ax.axhline(baseline["test_error"].mean(), color=GREY, linestyle="--", label="no regulariser, test")
         ax.set(ylabel="error")
         ax.yaxis.set_major_formatter(PercentFormatter(1))
     best = vib.groupby("beta")["test_error"].mean().min()
@@ -58,11 +56,7 @@ def plane(vib: pd.DataFrame, entropy: float) -> Figure:
     means = crosses(ax, vib, "beta", "rate_bits", "izy_bits", 0, label="test")
     log_axis(ax.xaxis, rates)
     label_points(ax, means, [short(beta) for beta in means.index])
-    ax.set(
-        xlabel="rate, an upper bound on I(Z;X) (bits)",
-        ylabel="lower bound on I(Z;Y) (bits)",
-        xlim=rates[[0, -1]],
-    )
+    ax.set(xlabel="rate, an upper bound on I(Z;X) (bits)", ylabel="lower bound on I(Z;Y) (bits)", xlim=rates[[0, -1]])
     ax.legend(loc="upper left")
     for series, (column, label) in enumerate(
         (("rate_bits", "rate"), ("izx_upper_bits", "upper bound"), ("izx_lower_bits", "lower bound"))
@@ -78,9 +72,7 @@ def plane(vib: pd.DataFrame, entropy: float) -> Figure:
 def robustness(table: pd.DataFrame) -> Figure:
     figure, axes = panels(3, sharey=True, height=2.3)
     for ax, (attack, title) in zip(axes, ATTACKS.items()):
-        for series, (choice, rows) in enumerate(
-            table[table["attack"] == attack].groupby("choice", sort=False)
-        ):
+        for series, (choice, rows) in enumerate(table[table["attack"] == attack].groupby("choice", sort=False)):
             label = "VIB, recommended" if choice == "recommended" else words(str(choice))
             band(ax, rows, "radius", "accuracy", series, label=label)
         ax.set(title=title, xlabel="ε", ylabel="test accuracy")
@@ -96,21 +88,15 @@ def ellipses(table: pd.DataFrame, classes: list[str]) -> Figure:
         heights, widths = 2 * np.sqrt(5.99 * variances.clip(0)).T  # 95% of a two-dimensional normal
         angles = np.degrees(np.arctan2(directions[:, 1, 1], directions[:, 0, 1]))
         colours = [[*COLOURS, "#882255", "#999933"][label % 10] for label in rows["label"]]
-        options = {
-            "units": "xy",
-            "offsets": rows[["x", "y"]],
-            "offset_transform": ax.transData,
-            "linewidths": 0.4,
-        }
+        options = {"units": "xy", "offsets": rows[["x", "y"]], "offset_transform": ax.transData, "linewidths": 0.4}
         ax.add_collection(
-            EllipseCollection(
-                widths, heights, angles, edgecolors=colours, facecolors="none", alpha=0.5, **options
-            )
+            EllipseCollection(widths, heights, angles, edgecolors=colours, facecolors="none", alpha=0.5, **options)
         )
         for label, centre in rows.groupby("label")[["x", "y"]].median().head(20).iterrows():
             halo = [withStroke(linewidth=2, foreground="white")]
             ax.text(
-                *centre,
+                centre["x"],
+                centre["y"],
                 classes[label][:20],
                 ha="center",
                 va="center",
@@ -120,12 +106,7 @@ def ellipses(table: pd.DataFrame, classes: list[str]) -> Figure:
             )
         reach = 1.1 * np.quantile(rows[["x", "y"]].abs().max(axis=1) + widths / 2, 0.99)
         ax.set(
-            title=f"β = {beta:g}",
-            xlim=(-reach, reach),
-            ylim=(-reach, reach),
-            aspect="equal",
-            xlabel="z₁",
-            ylabel="z₂",
+            title=f"β = {beta:g}", xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", xlabel="z₁", ylabel="z₂"
         )
     return figure
 

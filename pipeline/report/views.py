@@ -31,13 +31,12 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
         return out
     families = {name: _in_order(rows) for name, rows in table.groupby("family", sort=False)}
     data = {name: about["datasets"][rows["dataset"].iloc[0]] for name, rows in families.items()}
-    best = {
-        name: best_setting(rows, "setting", "val_accuracy", highest=True) for name, rows in families.items()
-    }
+    best = {name: best_setting(rows, "setting", "val_accuracy", highest=True) for name, rows in families.items()}
 
     out.paragraph(
         f"Encoders learn by InfoNCE to match two views of an example, and are then frozen. A ridge probe on "
-        f"{table['labels'].max():,.0f} labels measures what they kept, and I_NCE on held-out pairs bounds from below what the views "
+        f"{table['labels'].max():,.0f} labels measures what they kept, and I_NCE on held-out pairs bounds from "
+        "below what the views "
         f"share. {out.answer}"
         + (
             " The series are generated, with known factors, and the coloured digits are digits laid over photos."
@@ -82,8 +81,10 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
             "u",
             figures.inverted_u(ordered, {name: data[name]["entropy_bits"] for name in ordered}),
             "Test accuracy against what the views share, labelled by setting. Look for a peak between the ends. The "
-            "sweet spot spans the settings that the chosen one does not exceed by the seeds' spread and by a point. The "
-            "dotted line is H(y), which is I(x;y) if the example decides its label. Ringed points lie within 2 bits of log K, "
+            "sweet spot spans the settings that the chosen one does not exceed by the seeds' spread and by a "
+            "point. The "
+            "dotted line is H(y), which is I(x;y) if the example decides its label. Ringed points lie within 2 "
+            "bits of log K, "
             "so their views may share far more.",
         )
         for name, rows in ordered.items():
@@ -114,12 +115,14 @@ def _recommendation(pick: pd.DataFrame, controls: pd.DataFrame) -> str:
     interval = ""
     if len(pick) > 1:
         half = stats.t.ppf(0.975, len(pick) - 1) * accuracy.sem()
-        interval = f" (95% interval over seeds {max(0, accuracy.mean() - half):.1%} to {min(1, accuracy.mean() + half):.1%})"
+        interval = (
+            f" (95% interval over seeds {max(0, accuracy.mean() - half):.1%} to {min(1, accuracy.mean() + half):.1%})"
+        )
     raw = controls.query("dataset == 'main' and setting == 'raw'")["probe_accuracy"].mean()
     return (
         f"Use {pick['family'].iloc[0]} at {label(pick['setting'].iloc[0])}, the best on validation: test accuracy "
-        f"{accuracy.mean():.1%}{interval}, with I_NCE at {spread(pick['mi_bits'], 1)} bits. A probe on the raw input gets {raw:.1%}"
-        + (", so these views do not help." if raw >= accuracy.mean() else ".")
+        f"{accuracy.mean():.1%}{interval}, with I_NCE at {spread(pick['mi_bits'], 1)} bits. A probe on the raw "
+        f"input gets {raw:.1%}" + (", so these views do not help." if raw >= accuracy.mean() else ".")
     )
 
 
@@ -151,9 +154,11 @@ def _known(out: Section, rows: pd.DataFrame, best: pd.DataFrame, entropy: float)
     out.claim(
         "sweet-spot",
         "The sweet spot is at I(v1;v2) = I(x;y)",
-        f"{percent(at['probe_accuracy'])} at {at['true_bits'].iloc[0]:.1f} bits; chosen, {percent(best['probe_accuracy'])} at {best['true_bits'].iloc[0]:.1f}",
+        f"{percent(at['probe_accuracy'])} at {at['true_bits'].iloc[0]:.1f} bits; chosen, "
+        f"{percent(best['probe_accuracy'])} at {best['true_bits'].iloc[0]:.1f}",
         verdict if distance.min() <= 0.5 else "inconclusive",
-        "Among known views, the setting within half a bit of H(y) exceeds both ends, and the one chosen on validation does not exceed it.",
+        "Among known views, the setting within half a bit of H(y) exceeds both ends, and the one chosen on "
+        "validation does not exceed it.",
     )
 
 
@@ -167,10 +172,7 @@ def _scenes(out: Section, probes: pd.DataFrame) -> None:
         "factors serve that task, and along a row to see what one factor crowds out.",
     )
     alone = probes[probes["setting"].isin(probes["task"])]
-    scores, factors = (
-        alone.set_index(["task", "setting"]).sort_index()["probe_accuracy"],
-        alone["setting"].unique(),
-    )
+    scores, factors = (alone.set_index(["task", "setting"]).sort_index()["probe_accuracy"], alone["setting"].unique())
     if len(factors) > 1:
         others = {task: [scores[task, shared] for shared in factors if shared != task] for task in factors}
         out.claim(
@@ -185,13 +187,9 @@ def _scenes(out: Section, probes: pd.DataFrame) -> None:
         )
 
 
-def _splits(
-    out: Section, groups: dict[str, pd.DataFrame], about: dict[str, Any], pictures: dict, shapes: dict
-) -> None:
+def _splits(out: Section, groups: dict[str, pd.DataFrame], about: dict[str, Any], pictures: dict, shapes: dict) -> None:
     out.heading("Fixed and learned splits of channels")
-    entropies = {
-        title: about["datasets"][rows["dataset"].iloc[0]]["entropy_bits"] for title, rows in groups.items()
-    }
+    entropies = {title: about["datasets"][rows["dataset"].iloc[0]]["entropy_bits"] for title, rows in groups.items()}
     out.figure(
         "splits",
         figures.splits(groups, entropies),
@@ -272,6 +270,8 @@ def _label_counts(out: Section, table: pd.DataFrame, probes: pd.DataFrame, setti
         out.figure(
             "labels",
             figures.label_counts(groups),
-            "The best views of each dataset at several label counts. Training has helped only where they beat both controls. "
-            f"Every choice saw at most {settings['validation_labels']:,} validation labels, and a supervised generator {settings['labels']:,} training labels at every count.",
+            "The best views of each dataset at several label counts. Training has helped only where they beat "
+            "both controls. "
+            f"Every choice saw at most {settings['validation_labels']:,} validation labels, and a supervised "
+            f"generator {settings['labels']:,} training labels at every count.",
         )

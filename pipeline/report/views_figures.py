@@ -31,9 +31,7 @@ def label(setting: str) -> str:
     return setting.removesuffix(".0")
 
 
-def examples(
-    cases: list[tuple[str, str]], arrays: Mapping[str, np.ndarray], shapes: Mapping[str, list[int]]
-) -> Figure:
+def examples(cases: list[tuple[str, str]], arrays: Mapping[str, np.ndarray], shapes: Mapping[str, list[int]]) -> Figure:
     """`shapes` gives each family's example shape."""
     figure, axes = panels(len(cases), 4, 1.12)
     for ax, (family, setting) in zip(axes, cases):
@@ -80,27 +78,11 @@ def _accuracy_against_mi(ax: Axes, rows: pd.DataFrame, entropy: float, joined: b
         order = ("fixed", "unsupervised", "supervised", "semi")
         parts = [(series, kind) for series, kind in enumerate(order) if (kinds == kind).any()]
         means = pd.concat(
-            crosses(
-                ax,
-                rows[kinds == kind],
-                "setting",
-                "mi_bits",
-                "probe_accuracy",
-                series,
-                linestyle="",
-                label=kind,
-            )
+            crosses(ax, rows[kinds == kind], "setting", "mi_bits", "probe_accuracy", series, linestyle="", label=kind)
             for series, kind in parts
         )
     near_cap = means[rows.groupby("setting")["saturated"].any().reindex(means.index).astype(bool)]
-    ax.plot(
-        *near_cap.to_numpy().T,
-        "o",
-        color=GREY,
-        markerfacecolor="none",
-        markersize=8,
-        label="near the cap, log K",
-    )
+    ax.plot(*near_cap.to_numpy().T, "o", color=GREY, markerfacecolor="none", markersize=8, label="near the cap, log K")
     ax.axvline(entropy, color=GREY, linestyle=":", label="I(x;y)")
     label_points(ax, means, [label(setting) if joined else setting.split()[0] for setting in means.index])
     ax.set(xlabel="I_NCE (bits)", ylabel="probe accuracy")
@@ -112,9 +94,7 @@ def known(rows: pd.DataFrame, entropy: float) -> Figure:
     estimate.axline((0, 0), slope=1, color=GREY, linestyle="--", label="the truth")
     estimate.axhline(rows["cap_bits"].iloc[0], color=GREY, linestyle="-.", label="the cap, log K")
     band(estimate, rows, "true_bits", "mi_bits", label="I_NCE")
-    estimate.set(
-        xlabel="true I(v1;v2) (bits)", ylabel="estimate (bits)", ylim=(-0.5, rows["cap_bits"].iloc[0] + 2)
-    )
+    estimate.set(xlabel="true I(v1;v2) (bits)", ylabel="estimate (bits)", ylim=(-0.5, rows["cap_bits"].iloc[0] + 2))
     estimate.legend(loc="lower right")
     band(accuracy, rows, "true_bits", "probe_accuracy")
     accuracy.axvline(entropy, color=GREY, linestyle=":", label="I(x;y)")
@@ -150,13 +130,7 @@ def label_counts(groups: Mapping[str, Mapping[str, pd.DataFrame]]) -> Figure:
         for series, (name, rows) in enumerate(curves.items()):
             band(ax, rows, "labels", "probe_accuracy", series, label=name)
         log_axis(ax.xaxis, rows["labels"])
-        ax.set(
-            title=dataset,
-            xlabel="labels",
-            ylabel="probe accuracy",
-            xticks=rows["labels"].unique(),
-            ylim=(0, 1),
-        )
+        ax.set(title=dataset, xlabel="labels", ylabel="probe accuracy", xticks=rows["labels"].unique(), ylim=(0, 1))
         ax.yaxis.set_major_formatter(PercentFormatter(1, 0))
     shared_legend(figure, axes[0])
     return figure

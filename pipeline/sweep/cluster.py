@@ -1,5 +1,6 @@
 """Starts Ray on this machine or joins a cluster, and finds out what it can hold."""
 
+import gc
 import logging
 import os
 import secrets
@@ -64,7 +65,11 @@ def connect(address: str, data_bytes: int, user_files: list[Path]) -> Iterator[P
                 _start(scratch, data_bytes, options)
             yield scratch
         finally:
+            # An actor's handle that another thread collects during the shutdown would abort the process.
+            gc.collect()
+            gc.disable()
             ray.shutdown()
+            gc.enable()
 
 
 def user_files(settings: Mapping[str, Any]) -> list[Path]:
@@ -85,9 +90,7 @@ def _start(scratch: Path, data_bytes: int, options: dict[str, Any]) -> None:
 
     # Ray asks cloud metadata addresses where it runs, whatever its settings, unless this file is in its home.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.update(
-        RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32)
-    )  # other users share loopback
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))  # other users share loopback
     inherited = {
         "HOME": str(scratch),
         "PYTHONUSERBASE": site.getuserbase(),
@@ -119,11 +122,7 @@ def _join(address: str, scratch: Path, user_files: list[Path], options: dict[str
     if address != "auto":
         _knock(address)
     try:
-        ray.init(
-            address,
-            runtime_env={"py_modules": [str(p) for p in sorted((scratch / "code").iterdir())]},
-            **options,
-        )
+        ray.init(address, runtime_env={"py_modules": [str(p) for p in sorted((scratch / "code").iterdir())]}, **options)
     except (ConnectionError, ray.exceptions.RayError) as error:
         raise UserError(f"cluster.address: cannot join the Ray cluster at {address}: {error}") from None
 
@@ -156,9 +155,7 @@ def describe(nodes: list[dict[str, float]]) -> str:
     return "; ".join(f"{count} × ({kind})" for kind, count in kinds.items())
 
 
-def capacity(
-    settings: Mapping[str, Any], live: list[dict[str, float]], possible: list[dict[str, float]]
-) -> Capacity:
+def capacity(settings: Mapping[str, Any], live: list[dict[str, float]], possible: list[dict[str, float]]) -> Capacity:
     """Fails at once if no node, present or to come, could hold a pack: Ray would wait for ever."""
     gpus = settings["gpus_per_pack"]
     if gpus == "auto":

@@ -28,9 +28,7 @@ def compute_missing(
     """Returns only when every run is in the store. `settings` is the cluster block of the params."""
     store = Store(study)
     todo = {key: run for key, run in runs.items() if store.get(key) is None}
-    print(
-        f"{study}: {len(runs)} runs, {len(runs) - len(todo)} in the store, {len(todo)} to compute", flush=True
-    )
+    print(f"{study}: {len(runs)} runs, {len(runs) - len(todo)} in the store, {len(todo)} to compute", flush=True)
     if not todo:
         return
     needed = {name: datasets[name] for name in {run.dataset for run in todo.values()} if name}
@@ -72,10 +70,7 @@ def compute_missing(
             while packs:
                 run_trials(job, packs, needed, capacity, settings, scratch, listen)
                 # A pack that lost its worker at every try was most likely killed for its memory.
-                lost = [
-                    {key: run for key, run in pack.items() if key in todo and key not in errors}
-                    for pack in packs
-                ]
+                lost = [{key: run for key, run in pack.items() if key in todo and key not in errors} for pack in packs]
                 packs = [half for pack in lost if len(pack) > 1 for half in split(pack, 2)]
 
     for path, keys in _checkpointed(checkpoints).items():

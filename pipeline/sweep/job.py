@@ -18,11 +18,13 @@ from pipeline.sweep.store import Store
 def main(job: str) -> None:
     # The store outlives the job, so the next launch computes only what is new.
     os.environ.update(DVC_ROOT=str(Path.home() / "infosweep"), INFOSWEEP_CLUSTER="auto", PYTHONUNBUFFERED="1")
-    with ray.init("auto", logging_level="ERROR") as context:
-        logs = Path(context.address_info["session_dir"]) / "logs"
+    os.environ.pop("RAY_JOB_CONFIG_JSON_ENV_VAR", None)  # the stages ship their code, and workers need no data files
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(".", folder, dirs_exist_ok=True)  # Ray shares the uploaded folder between equal jobs
         os.chdir(folder)
+        os.environ["PYTHONPATH"] = folder
+        with ray.init("auto", logging_level="ERROR") as context:
+            logs = Path(context.address_info["session_dir"]) / "logs"
         # Side by side, each study takes up the workers that the end of another leaves idle.
         stages = [subprocess.Popen([sys.executable, f"stages/{study}.py"]) for study in STUDIES]
         codes = [stage.wait() for stage in stages]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 import uuid
 from pathlib import Path
 from typing import Any
@@ -47,29 +48,25 @@ def launch(address: str, detach: bool, stop: bool) -> None:
     if detach:
         return
     try:
+        asyncio.run(_follow(client, job))
         while not client.get_job_status(job).is_terminal():  # a log's stream may break before its job ends
-            asyncio.run(_follow(client, job))
+            time.sleep(2)
     except KeyboardInterrupt:
         return
     info = client.get_job_info(job)
     if info.status != "SUCCEEDED":
         ticket.unlink()
-        raise UserError(
-            f"job {job} ended as {info.status}. Its finished runs stay on the head node.\n{info.message}"
-        )
+        raise UserError(f"job {job} ended as {info.status}. Its finished runs stay on the head node.")
     _fetch(address, info.driver_node_id, job)
     ticket.unlink()
-    print(
-        f"Fetched the results and {REPORTS / 'report.pdf'}. `dvc repro` now records them, and trains nothing."
-    )
+    print(f"Fetched the results and {REPORTS / 'report.pdf'}. `dvc repro` now records them, and trains nothing.")
 
 
 def _client(address: str) -> Any:
     import ray
     from ray.job_submission import JobSubmissionClient
 
-    logging.getLogger("ray").setLevel(logging.ERROR)
-    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+    logging.disable(logging.INFO)
     if not address.startswith(("http://", "https://")):
         raise UserError(f"--address is the cluster's dashboard, such as http://127.0.0.1:8265, not {address}")
     try:
@@ -94,9 +91,7 @@ def _submit(client: Any) -> str:
         for folder in (Path("stages"), PREPARED):
             shutil.copytree(folder, upload / folder)
         client.submit_job(
-            entrypoint=f"python -m pipeline.sweep.job {job}",
-            submission_id=job,
-            runtime_env={"working_dir": name},
+            entrypoint=f"python -m pipeline.sweep.job {job}", submission_id=job, runtime_env={"working_dir": name}
         )
     return job
 

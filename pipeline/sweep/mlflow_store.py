@@ -19,9 +19,7 @@ IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOU
 
 def open_client() -> tuple[Any, str | None]:
     """The client, and the folder for artifacts if the store is the workspace's own."""
-    os.environ.update(
-        OFFLINE | IMPATIENT | {name: os.environ[name] for name in IMPATIENT if name in os.environ}
-    )
+    os.environ.update(OFFLINE | IMPATIENT | {name: os.environ[name] for name in IMPATIENT if name in os.environ})
     os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # the address may hold a password
     from mlflow import MlflowClient
 
@@ -51,9 +49,7 @@ def _follow_move() -> None:
     """MLflow stores absolute paths to artifacts. If the workspace has moved, they are pointed at its new place."""
     here = (home() / "mlartifacts").as_uri()
     with closing(sqlite3.connect(home() / "mlflow.db", timeout=60)) as database, database:
-        (location,) = database.execute(
-            "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
-        ).fetchone()
+        (location,) = database.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0").fetchone()
         before = location.rpartition("/")[0]
         if before != here:
             for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
@@ -62,9 +58,7 @@ def _follow_move() -> None:
 
 def serve(port: int) -> None:
     if os.environ.get("MLFLOW_TRACKING_URI", "").startswith("http"):
-        raise UserError(
-            "MLFLOW_TRACKING_URI names a server, which has its own UI. Unset it to open mlflow.db"
-        )
+        raise UserError("MLFLOW_TRACKING_URI names a server, which has its own UI. Unset it to open mlflow.db")
     if not os.environ.get("MLFLOW_TRACKING_URI") and not (home() / "mlflow.db").exists():
         raise UserError(f"{home()} has no mlflow.db. Run `dvc repro` first, or change to a workspace")
     client, _ = open_client()

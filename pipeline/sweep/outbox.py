@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from pipeline.files import read_json, write_json
 from pipeline.layout import state
 
-# study, id, code, source, settings, runs by key, and, once every run has a result, headline.
+# study, id, code, data, settings, runs by key, and, once every run has a result, headline.
 Sweep = dict[str, Any]
 
 

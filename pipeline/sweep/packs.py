@@ -23,12 +23,7 @@ def split(pack: Pack, count: int) -> list[Pack]:
 
 
 def make_packs(
-    runs: Mapping[str, Run],
-    workers: int,
-    memory: float,
-    max_size: int,
-    gpu: bool,
-    begun: Iterable[Sequence[str]] = (),
+    runs: Mapping[str, Run], workers: int, memory: float, max_size: int, gpu: bool, begun: Iterable[Sequence[str]] = ()
 ) -> list[Pack]:
     """Longest first, so that the sweep ends with short packs. `begun` are the keys of packs with a checkpoint."""
     left, packs = dict(runs), []

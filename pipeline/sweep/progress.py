@@ -20,10 +20,7 @@ class SweepProgress:
         self.started = self.printed = time.monotonic()
         self.console = Console(highlight=False)
         self.bar = Progress(
-            BarColumn(),
-            TextColumn("{task.description}"),
-            console=self.console,
-            disable=not self.console.is_terminal,
+            BarColumn(), TextColumn("{task.description}"), console=self.console, disable=not self.console.is_terminal
         )
         self.task = self.bar.add_task(self._status(), total=self.work)
 
@@ -42,9 +39,7 @@ class SweepProgress:
             self.worked += gain * self.todo[key].seconds
             self.done += finished
         self.bar.update(self.task, completed=self.worked, description=self._status())
-        if not self.console.is_terminal and (
-            time.monotonic() - self.printed > LINE_SECONDS or self.done == self.total
-        ):
+        if not self.console.is_terminal and (time.monotonic() - self.printed > LINE_SECONDS or self.done == self.total):
             print(self._status(), flush=True)
             self.printed = time.monotonic()
 

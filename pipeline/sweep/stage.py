@@ -30,14 +30,10 @@ def run_study(name: str) -> None:
         "study": name,
         "id": digest(sorted(runs)),
         "code": code,
-        "source": datasets.about["source"],
+        "data": {"source": datasets.about["source"], "classes": datasets.about["datasets"]["main"]["classes"]},
         "settings": settings[name] | {"seeds": settings["seeds"]},
         "runs": {
-            key: {
-                "name": run.name,
-                "data": datasets.digest(run.dataset),
-                "params": run.shared | study.describe(run),
-            }
+            key: {"name": run.name, "data": datasets.digest(run.dataset), "params": run.shared | study.describe(run)}
             for key, run in runs.items()
         },
     }
@@ -58,13 +54,7 @@ def run_study(name: str) -> None:
         ]
         summary = study.summarise(finished, datasets, settings)
         summary.tables["runs"] = [
-            {
-                "key": key,
-                "name": f.run.name,
-                "seed": f.run.own.get("seed"),
-                "diverged": f.result.diverged,
-                "code": code,
-            }
+            {"key": key, "name": f.run.name, "seed": f.run.own.get("seed"), "diverged": f.result.diverged, "code": code}
             | {"data": datasets.digest(f.run.dataset), **f.result.provenance}
             for key, f in dict(zip(keys, finished, strict=True)).items()
         ]
@@ -76,9 +66,7 @@ def run_study(name: str) -> None:
         _write(name, summary, sweep | {"headline": summary.headline})
         tracking.complete(summary.headline, [RESULTS / f"{name}.csv"])
     if diverged:
-        print(
-            f"{name}: {len(diverged)} runs diverged, and the report lists them. The first is '{diverged[0]}'"
-        )
+        print(f"{name}: {len(diverged)} runs diverged, and the report lists them. The first is '{diverged[0]}'")
 
 
 def _write(name: str, summary: Summary, sweep: outbox.Sweep) -> None:

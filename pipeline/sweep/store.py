@@ -45,5 +45,16 @@ class Store:
         except (FileNotFoundError, SafetensorError):
             return None
 
+    def discard_damaged(self) -> list[str]:
+        """Deletes the files that no longer open, and returns their keys."""
+        damaged = []
+        for path in self.folder.glob("*.safetensors"):
+            try:
+                safe_open(path, "np")
+            except SafetensorError:
+                path.unlink()
+                damaged.append(path.stem)
+        return damaged
+
     def arrays(self, key: str) -> dict[str, np.ndarray]:
         return load_file(self.path(key))

@@ -36,18 +36,14 @@ class Tracker:
                 self.client.restore_experiment(self.experiment)
         else:
             tags = {"mlflow.experimentKind": "custom_model_development"}
-            self.experiment = self.client.create_experiment(
-                name, artifacts and f"{artifacts}/{sweep['study']}", tags
-            )
+            self.experiment = self.client.create_experiment(name, artifacts and f"{artifacts}/{sweep['study']}", tags)
 
         # MLflow itself is asked what it has, so a crash between two writes leaves no duplicate.
         parent = self._entries(f"tags.sweep = '{sweep['id']}'", "sweep").get(sweep["id"])
-        self.parent = parent or self._create(
-            f"{sweep['study']} sweep {sweep['id'][:6]}", {"sweep": sweep["id"]}
-        )
+        self.parent = parent or self._create(f"{sweep['study']} sweep {sweep['id'][:6]}", {"sweep": sweep["id"]})
         self.children = self._entries(f"tags.code = '{sweep['code']}'", "key")
         if parent is None:
-            self._log(self.parent, [], dict(_flat(sweep["settings"])) | {"source": sweep["source"]})
+            self._log(self.parent, [], dict(_flat(sweep["settings"])) | sweep["data"])
 
     def running(self, key: str, curve: list[Row]) -> None:
         entry = self._child(key)
@@ -106,9 +102,7 @@ class Tracker:
             for run in page:
                 entry = Entry(run.info.run_id, run.info.start_time, run.info.status == "FINISHED")
                 # A request that was retried after its answer got lost leaves an unfinished twin.
-                pair = sorted(
-                    [entries.setdefault(run.data.tags[tag], entry), entry], key=lambda e: not e.finished
-                )
+                pair = sorted([entries.setdefault(run.data.tags[tag], entry), entry], key=lambda e: not e.finished)
                 entries[run.data.tags[tag]] = pair[0]
                 twins += [pair[1]] * (pair[0] is not pair[1] and not pair[1].finished)
             if not (token := page.token):
@@ -117,9 +111,7 @@ class Tracker:
             self.client.delete_run(twin.run_id)
         return entries
 
-    def _log(
-        self, entry: Entry, points: list[Row], params: Row | None = None, tags: Row | None = None
-    ) -> None:
+    def _log(self, entry: Entry, points: list[Row], params: Row | None = None, tags: Row | None = None) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
         # With the run's start as every point's time, MLflow drops a point that is sent twice.
@@ -181,12 +173,8 @@ def _final(result: Result) -> Row:
 
 def _flat(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in block.items():
-        yield from (
-            _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(f"{prefix}{name}", value)]
-        )
+        yield from (_flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(f"{prefix}{name}", value)])
 
 
 def _text(value: Any) -> str:
-    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[
-        :6000
-    ]  # MLflow's limit
+    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:6000]  # MLflow's limit

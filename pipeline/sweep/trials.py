@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.tune.progress_reporter import TrialProgressCallback
 
 from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError
@@ -19,19 +20,22 @@ from pipeline.sweep.worker import Job, trial
 Listener = Callable[[Pack, dict[str, Any]], None]
 
 
+class Silent(TrialProgressCallback):
+    """Tune adds its own unless it finds one, and that prints a line for each trial at any verbosity."""
+
+    def on_trial_complete(self, *arguments: Any, **info: Any) -> None:
+        pass
+
+
 class Relay(tune.Callback):
-    def __init__(
-        self, packs: list[Pack], listen: Listener, request: Mapping[str, float], wait_seconds: float
-    ) -> None:
+    def __init__(self, packs: list[Pack], listen: Listener, request: Mapping[str, float], wait_seconds: float) -> None:
         self.packs, self.listen, self.request, self.wait_seconds = packs, listen, request, wait_seconds
         self.checked = self.had_room = time.monotonic()
 
     def __reduce__(self) -> Any:
         return tune.Callback, ()  # Tune pickles its callbacks for a resume that the store makes needless
 
-    def on_trial_result(
-        self, iteration: int, trials: list, trial: Any, result: dict[str, Any], **info: Any
-    ) -> None:
+    def on_trial_result(self, iteration: int, trials: list, trial: Any, result: dict[str, Any], **info: Any) -> None:
         if news := result.pop("news", None):  # taken out, or Tune would keep and log it
             self.listen(self.packs[trial.config["pack"]], pickle.loads(news))
 
@@ -66,7 +70,7 @@ def run_trials(
             storage_path=str(scratch / "tune"),
             verbose=0,
             failure_config=tune.FailureConfig(max_failures=settings["retries"]),
-            callbacks=[Relay(packs, listen, capacity.request, settings["wait_seconds"])],
+            callbacks=[Relay(packs, listen, capacity.request, settings["wait_seconds"]), Silent()],
         ),
     )
     logging.getLogger("ray").setLevel(logging.CRITICAL)

@@ -46,10 +46,7 @@ def trial(config: dict[str, Any], job: Job, packs: list[bytes], **datasets: Data
         tune.report({"news": pickle.dumps(news)})
 
     pack = pickle.loads(packs[config["pack"]])
-    where = {
-        "node": ray.get_runtime_context().get_node_id()[:8],
-        "gpus": ",".join(map(str, ray.get_gpu_ids())),
-    }
+    where = {"node": ray.get_runtime_context().get_node_id()[:8], "gpus": ",".join(map(str, ray.get_gpu_ids()))}
     try:
         work(job, pack, datasets.get(next(iter(pack.values())).dataset), where, send)
     except (UserError, OSError) as error:
@@ -64,9 +61,7 @@ def work(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Callable[
         send(results=_compute(job, pack, data, where, send))
         return
     except (MemoryError, RuntimeError) as error:
-        out_of_memory = isinstance(
-            error, MemoryError | torch.OutOfMemoryError
-        ) or "can't allocate memory" in str(error)
+        out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
         if len(pack) == 1 or not out_of_memory:
             raise
     gc.collect()  # only now that the traceback is gone are its tensors free
@@ -75,9 +70,7 @@ def work(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Callable[
         work(job, half, data, where, send)
 
 
-def _compute(
-    job: Job, pack: Pack, data: Dataset | None, where: Row, send: Callable[..., None]
-) -> dict[str, bytes]:
+def _compute(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Callable[..., None]) -> dict[str, bytes]:
     torch.set_num_threads(job.threads)
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which slow a CPU many times over
     checkpoint = job.checkpoints / f"{digest(list(pack))}.pt" if job.checkpoints else None
@@ -95,12 +88,7 @@ def _compute(
             send(fraction=fraction, curves={key: loop.curves[index] for index, key in enumerate(pack)})
             last = time.monotonic()
 
-    loop = Loop(
-        "cuda" if job.gpu and torch.cuda.is_available() else "cpu",
-        checkpoint,
-        job.checkpoint_seconds,
-        on_step,
-    )
+    loop = Loop("cuda" if job.gpu and torch.cuda.is_available() else "cpu", checkpoint, job.checkpoint_seconds, on_step)
     results = importlib.import_module(job.module).compute(data, list(pack.values()), loop)
     provenance = where | {
         "device": torch.cuda.get_device_name() if loop.device.type == "cuda" else "cpu",

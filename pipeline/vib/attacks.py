@@ -17,13 +17,7 @@ STANDARDISED_RANGE = 4.0  # standard deviations that count as the range of an in
 
 
 def robustness(
-    model: Model,
-    x: Tensor,
-    y: Tensor,
-    seeds: Seeds,
-    epsilons: Sequence[float],
-    steps: int,
-    dtype: torch.dtype,
+    model: Model, x: Tensor, y: Tensor, seeds: Seeds, epsilons: Sequence[float], steps: int, dtype: torch.dtype
 ) -> list[list[Row]]:
     """For each member, rows of attack, ε and accuracy. ε is a share of an input's range."""
     x = x.flatten(1).expand(len(seeds), -1, -1)
@@ -41,14 +35,7 @@ def robustness(
 
 
 def perturb(
-    model: Model,
-    x: Tensor,
-    y: Tensor,
-    seeds: Seeds,
-    attack: str,
-    radius: float,
-    steps: int,
-    dtype: torch.dtype,
+    model: Model, x: Tensor, y: Tensor, seeds: Seeds, attack: str, radius: float, steps: int, dtype: torch.dtype
 ) -> Tensor:
     """x moved by at most `radius`. Gradients are averaged over the noise in z, which would otherwise mask them."""
     steps, stride, samples = (
@@ -81,8 +68,6 @@ def _norm(values: Tensor) -> Tensor:
     return values.norm(dim=-1, keepdim=True).clamp_min_(1e-30)
 
 
-def _log_probabilities(
-    model: Model, x: Tensor, seeds: Seeds, purpose: str, step: int, samples: int
-) -> Tensor:
+def _log_probabilities(model: Model, x: Tensor, seeds: Seeds, purpose: str, step: int, samples: int) -> Tensor:
     noise = seeds.normal(purpose, step, samples, x.shape[1], model.size) if model.any_noisy else None
     return log_softmax(model.decode(model.encode(x), noise, x.dtype)).logsumexp(1)

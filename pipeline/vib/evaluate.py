@@ -61,14 +61,9 @@ def _split_figures(
         return (scores.argmax(-1) != y).double().mean(1)
 
     by_mean = model.decode(posterior, None)[:, 0]
-    pooled, fit = (
-        torch.full_like(by_mean, -math.inf),
-        torch.zeros(len(seeds), dtype=torch.float64, device=y.device),
-    )
+    pooled, fit = (torch.full_like(by_mean, -math.inf), torch.zeros(len(seeds), dtype=torch.float64, device=y.device))
     for sample in range(SAMPLES):
-        log_q = model.decode(posterior, seeds.normal(name, sample, 1, len(y), model.size))[:, 0].log_softmax(
-            -1
-        )
+        log_q = model.decode(posterior, seeds.normal(name, sample, 1, len(y), model.size))[:, 0].log_softmax(-1)
         pooled = torch.logaddexp(pooled, log_q - math.log(SAMPLES))
         fit += label_values(log_q, y).double().mean(1) / SAMPLES
     return {
@@ -92,10 +87,5 @@ def calibration_error(probabilities: Tensor, y: Tensor) -> Tensor:
 
 def _bounds(posterior: Posterior, seeds: Seeds, name: str) -> tuple[Tensor, Tensor]:
     mean, scale = posterior.mean[:, :BOUND_EXAMPLES], posterior.scale[:, :BOUND_EXAMPLES]
-    found = [
-        encoder_bounds(*member)
-        for member in zip(mean, scale, seeds.normal(f"{name} bounds", 0, *mean.shape[1:]))
-    ]
-    return mean.new_tensor([bounds.lower for bounds in found]), torch.stack(
-        [bounds.upper for bounds in found]
-    )
+    found = [encoder_bounds(*member) for member in zip(mean, scale, seeds.normal(f"{name} bounds", 0, *mean.shape[1:]))]
+    return mean.new_tensor([bounds.lower for bounds in found]), torch.stack([bounds.upper for bounds in found])

@@ -50,9 +50,7 @@ class Model(nn.Module):
         self.size, self.image = design.bottleneck, data.kind == "image"
         head = head_size(self.size, full_covariance=design.task == "embed")
         self.encoder = MLP(seeds, "encoder", [data.features, *design.hidden, head])
-        outputs = (
-            [*design.hidden[::-1], data.features] if design.task == "reconstruct" else [len(data.classes)]
-        )
+        outputs = [*design.hidden[::-1], data.features] if design.task == "reconstruct" else [len(data.classes)]
         self.decoder = MLP(seeds, "decoder", [self.size, *outputs])
         # A baseline is the same network with its noise switched off.
         noisy = [float(member.method in STOCHASTIC) for member in members]
@@ -63,9 +61,7 @@ class Model(nn.Module):
         """x is (members, batch, features), in the dtype that the products should run in."""
         return Posterior.from_head(self.encoder(centred(x, self.image), dropout), self.size)
 
-    def decode(
-        self, posterior: Posterior, noise: Tensor | None, dtype: torch.dtype = torch.float32
-    ) -> Tensor:
+    def decode(self, posterior: Posterior, noise: Tensor | None, dtype: torch.dtype = torch.float32) -> Tensor:
         """(members, samples, batch, outputs) from noise of (members, samples, batch, size), or from the mean."""
         if noise is None or not self.any_noisy:
             z = posterior.mean.unsqueeze(1)

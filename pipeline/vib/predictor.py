@@ -1,5 +1,6 @@
 """The recommended model as a safetensors file, and as a plain `torch.nn` module."""
 
+import itertools
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,9 +24,7 @@ class Predictor(nn.Module):
         self.classes: list[str] = about["classes"]
         self.beta: float = about["beta"]
         self.about = about
-        self.body = nn.Sequential(
-            *(m for pair in zip(sizes, sizes[1:]) for m in (nn.Linear(*pair), nn.ReLU()))
-        )
+        self.body = nn.Sequential(*(m for pair in itertools.pairwise(sizes) for m in (nn.Linear(*pair), nn.ReLU())))
         self.bottleneck = Bottleneck(sizes[-1], bottleneck)
         self.decoder = nn.Linear(bottleneck, len(self.classes))
 
@@ -57,25 +56,18 @@ def serialise(member: Mapping[str, np.ndarray], data: Dataset, beta: float) -> b
         weights[f"{plain}.weight"] = np.ascontiguousarray(member[f"{packed}.weight"].T)
         weights[f"{plain}.bias"] = member[f"{packed}.bias"][0]
     sizes = [member[f"encoder.layers.{number}.weight"].shape[0] for number in range(depth + 1)]
-    about = {
-        "sizes": sizes,
-        "beta": beta,
-        "kind": data.kind,
-        "classes": data.classes,
-        "encoding": data.encoding,
-    }
+    about = {"sizes": sizes, "beta": beta, "kind": data.kind, "classes": data.classes, "encoding": data.encoding}
     return save(weights, {"infosweep": json.dumps(about)})
 
 
 def load(path: str | Path) -> Predictor:
     """Opens results/vib/model.safetensors."""
     from safetensors import safe_open
+    from safetensors.torch import load_file
 
     with safe_open(path, "pt") as file:
-        about, weights = (
-            json.loads(file.metadata()["infosweep"]),
-            {name: file.get_tensor(name) for name in file.keys()},
-        )  # noqa: SIM118
+        about = json.loads(file.metadata()["infosweep"])
+    weights = load_file(path)
     with torch.device("meta"):
         model = Predictor(about["sizes"], weights["decoder.weight"].shape[1], about)
     model.load_state_dict(weights, assign=True)

@@ -27,9 +27,7 @@ def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
     model = train(data, design, members, loop)
     seeds = Seeds([member.seed for member in members], loop.device)
     with torch.no_grad():
-        results = (_reconstructors if design.task == "reconstruct" else _classifiers)(
-            model, data, seeds, loop
-        )
+        results = (_reconstructors if design.task == "reconstruct" else _classifiers)(model, data, seeds, loop)
         if design.task == "embed":
             _add_ellipses(results, model, data, loop)
     if design.epsilons:
@@ -82,12 +80,8 @@ def _reconstructors(model: Model, data: Dataset, seeds: Seeds, loop: Loop) -> li
     def pictures(values: Tensor) -> Tensor:
         return (values.sigmoid() if model.image else values).unflatten(-1, data.shape)
 
-    samples = model.decode(Posterior(seeds.normal("prior", 0, PICTURES, model.size), posterior.scale), None)[
-        :, 0
-    ]
+    samples = model.decode(Posterior(seeds.normal("prior", 0, PICTURES, model.size), posterior.scale), None)[:, 0]
     return [
         Result(metrics, arrays={"reconstructions": rebuilt.cpu().numpy(), "samples": drawn.cpu().numpy()})
-        for metrics, rebuilt, drawn in zip(
-            member_rows(figures), pictures(outputs[:, :PICTURES]), pictures(samples)
-        )
+        for metrics, rebuilt, drawn in zip(member_rows(figures), pictures(outputs[:, :PICTURES]), pictures(samples))
     ]

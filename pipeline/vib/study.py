@@ -58,9 +58,7 @@ def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run
     evaluated = max(len(data.test.y), len(data.val.y)) * (6 * settings["bottleneck"] + 4 * len(data.classes))
     return [
         Run(
-            name=f"{method} {'β=' * (method in STOCHASTIC)}{strength:g} seed {seed}".replace(
-                "none 0 ", "none "
-            ),
+            name=f"{method} {'β=' * (method in STOCHASTIC)}{strength:g} seed {seed}".replace("none 0 ", "none "),
             dataset="main",
             shared=shared,
             own={"method": method, "strength": strength, "seed": seed},
@@ -92,9 +90,7 @@ def recommend(sweep: pd.DataFrame, validation_examples: int) -> pd.DataFrame:
     return best_setting(close, "beta", "val_rate_bits")
 
 
-def summarise(
-    finished: Sequence[Finished], datasets: Mapping[str, Dataset], params: Mapping[str, Any]
-) -> Summary:
+def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], params: Mapping[str, Any]) -> Summary:
     data = datasets["main"]
     rows = [describe(f.run) | {"diverged": f.result.diverged} | f.result.metrics for f in finished]
     everything = whole_settings(pd.DataFrame(rows), ["method", "strength"])
@@ -104,9 +100,7 @@ def summarise(
 
     def collect(name: str, positions: Sequence[int]) -> None:
         summary.tables[name] = [
-            describe(finished[i].run) | row
-            for i in positions
-            for row in finished[i].result.tables.get(name, [])
+            describe(finished[i].run) | row for i in positions for row in finished[i].result.tables.get(name, [])
         ]
 
     first_seeds = everything.groupby(["method", "strength"]).head(1)
@@ -114,17 +108,13 @@ def summarise(
     collect("ellipses", list(first_seeds.index))
     if len(autoencoders := first_seeds[first_seeds["method"] == "vae"]):
         arrays = [finished[i].arrays() for i in autoencoders.index]
-        stacked = {
-            name: np.stack([member[name] for member in arrays]) for name in ("reconstructions", "samples")
-        }
+        stacked = {name: np.stack([member[name] for member in arrays]) for name in ("reconstructions", "samples")}
         buffer = io.BytesIO()
         np.savez(buffer, betas=autoencoders["strength"].to_numpy(), inputs=data.test.x[:PICTURES], **stacked)  # type: ignore[arg-type]
         summary.files["vae.npz"] = buffer.getvalue()
 
     chosen = {}
-    for method, sweep in everything[~everything["method"].isin(["vib_2d", "vae"])].groupby(
-        "method", sort=False
-    ):
+    for method, sweep in everything[~everything["method"].isin(["vib_2d", "vae"])].groupby("method", sort=False):
         chosen[method] = best_setting(sweep, "strength", "val_error")
         summary.headline[f"{method}_test_error"] = chosen[method]["test_error"].mean()
     if "vib" in chosen:
@@ -136,7 +126,5 @@ def summarise(
         summary.headline |= {
             f"recommended_{name}": pick[name].mean() for name in ("test_error", "rate_bits", "izy_bits")
         }
-    summary.tables["chosen"] = [
-        {"choice": choice} | rows[i] for choice, picks in chosen.items() for i in picks.index
-    ]
+    summary.tables["chosen"] = [{"choice": choice} | rows[i] for choice, picks in chosen.items() for i in picks.index]
     return summary

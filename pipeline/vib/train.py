@@ -24,9 +24,7 @@ CURVE_EXAMPLES = 1000
 def distortion(outputs: Tensor, x: Tensor, image: bool) -> Tensor:
     """-log q(x|z) in nats: Bernoulli for pixels, else a unit normal without its constant."""
     if image:
-        return functional.binary_cross_entropy_with_logits(
-            outputs, x.expand_as(outputs), reduction="none"
-        ).sum(-1)
+        return functional.binary_cross_entropy_with_logits(outputs, x.expand_as(outputs), reduction="none").sum(-1)
     return 0.5 * (outputs - x).square().sum(-1)
 
 
@@ -54,7 +52,8 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop) 
 
     model = Model(data, design, members, seeds)
     average = copy.deepcopy(model).requires_grad_(False)
-    weights, averaged = list(model.parameters()), list(average.parameters())
+    weights: list[Tensor] = list(model.parameters())
+    averaged: list[Tensor] = list(average.parameters())
     optimiser = Adam(weights, betas=(design.momentum, 0.999))
     inputs, labels = loop.tensor(data.train.x).flatten(1), loop.tensor(data.train.y)
     batches = Batches(seeds, len(inputs), design.batch)
@@ -62,13 +61,9 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop) 
     for step in loop.steps("train", design.steps, model, average, optimiser):
         rows = batches[step]
         x = take(inputs, rows)
-        posterior = model.encode(
-            x.to(loop.dtype), None if dropout is None else partial(_drop, dropout, seeds, step)
-        )
+        posterior = model.encode(x.to(loop.dtype), None if dropout is None else partial(_drop, dropout, seeds, step))
         shape = (design.train_samples, batches.size, model.size)
-        outputs = model.decode(
-            posterior, seeds.normal("z", step, *shape) if model.any_noisy else None, loop.dtype
-        )
+        outputs = model.decode(posterior, seeds.normal("z", step, *shape) if model.any_noisy else None, loop.dtype)
 
         if design.task == "reconstruct":
             fit = distortion(outputs, x.unsqueeze(1), model.image)
@@ -114,8 +109,5 @@ def _validation_point(model: Model, data: Dataset, design: Design, loop: Loop) -
     outputs = model.decode(posterior, None, loop.dtype)[:, 0]
     rate = (posterior.rate().mean(1) / math.log(2)).where(model.noisy.flatten() > 0, math.nan)
     if design.task == "reconstruct":
-        return {
-            "val/rate_bits": rate,
-            "val/distortion_bits": distortion(outputs, x, model.image).mean(1) / math.log(2),
-        }
+        return {"val/rate_bits": rate, "val/distortion_bits": distortion(outputs, x, model.image).mean(1) / math.log(2)}
     return {"val/rate_bits": rate, "val/error": (outputs.argmax(-1) != loop.tensor(split.y)).float().mean(1)}

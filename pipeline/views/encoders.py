@@ -56,9 +56,7 @@ class Encoders(nn.Module):
     def forward(self, *views: Tensor) -> list[Tensor]:
         """Codes of (members, batch, code), scaled so that a dot product is cosine / temperature."""
         codes = [self.networks[side % len(self.networks)](view) for side, view in enumerate(views)]
-        return [
-            code * (code.square().sum(-1, keepdim=True) * self.temperature + 1e-12).rsqrt() for code in codes
-        ]
+        return [code * (code.square().sum(-1, keepdim=True) * self.temperature + 1e-12).rsqrt() for code in codes]
 
     def bound(self, first: Tensor, second: Tensor) -> Tensor:
         """(members,) I_NCE of one batch, in nats."""

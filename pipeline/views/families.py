@@ -15,9 +15,7 @@ from pipeline.views import augment, known, scenes, splits
 Pair = tuple[Tensor, Tensor]
 Draw = Callable[[Tensor, Generator], Pair]
 
-AUGMENTATIONS = {
-    f.__name__: f for f in (augment.augment, augment.crop, augment.jitter, augment.noise, augment.mask)
-}
+AUGMENTATIONS = {f.__name__: f for f in (augment.augment, augment.crop, augment.jitter, augment.noise, augment.mask)}
 CHANNEL_SPLITS = ("colour", "learned", "channels")
 STATISTICS_EXAMPLES = 5000
 
@@ -27,12 +25,8 @@ class Views:
     """One family at one setting. Both functions take a batch of prepared examples."""
 
     draw: Draw
-    whole: Callable[
-        [Tensor, Generator], tuple[Tensor, ...]
-    ]  # what the probe's encoders see: one input for each
-    tasks: Callable[[Tensor, Generator], dict[str, Tensor]] = (
-        lambda x, generator: {}
-    )  # labels that `whole` drew
+    whole: Callable[[Tensor, Generator], tuple[Tensor, ...]]  # what the probe's encoders see: one input for each
+    tasks: Callable[[Tensor, Generator], dict[str, Tensor]] = lambda x, generator: {}  # labels that `whole` drew
 
 
 def prepare(family: str, setting: Any, train: Tensor) -> Callable[[Tensor], Tensor]:
@@ -88,17 +82,11 @@ def custom_views(function: str, setting: Any, shared_encoder: bool | None, examp
             torch.manual_seed(generator.initial_seed() + 1)
             np.random.seed(generator.initial_seed())
             pair = make(x.clone(), setting, generator)
-        if not (
-            isinstance(pair, tuple | list) and len(pair) == 2 and all(_is_batch(view, x) for view in pair)
-        ):
-            raise UserError(
-                f"{function} must return two tensors, each with a row for every example of the batch"
-            )
+        if not (isinstance(pair, tuple | list) and len(pair) == 2 and all(_is_batch(view, x) for view in pair)):
+            raise UserError(f"{function} must return two tensors, each with a row for every example of the batch")
         return pair[0].float(), pair[1].float()
 
-    alike = all(
-        view.shape == example.shape for view in draw(example, Generator(example.device).manual_seed(0))
-    )
+    alike = all(view.shape == example.shape for view in draw(example, Generator(example.device).manual_seed(0)))
     if shared_encoder and not alike:
         raise UserError(f"{function}: a shared encoder needs views in the shape of the examples")
     return Views(draw, (lambda x, g: (x,)) if alike and shared_encoder is not False else draw)

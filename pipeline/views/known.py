@@ -46,9 +46,7 @@ class KnownPairs:
         first, other, pick = torch.randint(2**40, (3, count), generator=generator, device=self.x.device)
         first, other = first % len(self.y), other % len(self.y)
         classmate = self.by_class[self.starts[self.y[first]] + pick % self.counts[self.y[first]]]
-        second = classmate.where(
-            torch.rand(count, generator=generator, device=self.x.device) < self.same, other
-        )
+        second = classmate.where(torch.rand(count, generator=generator, device=self.x.device) < self.same, other)
         one, two = (with_bits(self.x.index_select(0, rows), generator) for rows in (first, second))
         shared = slice(self.x.shape[1], self.x.shape[1] + self.shared_bits)
         two[:, shared] = one[:, shared]

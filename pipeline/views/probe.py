@@ -18,9 +18,7 @@ def probe(features: list[Tensor], labels: list[Tensor], count: int) -> tuple[Ten
     left, values, right = torch.linalg.svd(train - mean, full_matrices=False)
     scale = values.square().sum(1, keepdim=True) / train.shape[2] + 1e-12
     projected = left.mT @ (targets - prior)
-    weights = [
-        right.mT @ ((values / (values.square() + p * scale)).unsqueeze(2) * projected) for p in PENALTIES
-    ]
+    weights = [right.mT @ ((values / (values.square() + p * scale)).unsqueeze(2) * projected) for p in PENALTIES]
 
     def accuracies(x: Tensor, y: Tensor) -> Tensor:
         return torch.stack([(((x - mean) @ w + prior).argmax(2) == y).double().mean(1) for w in weights], 1)

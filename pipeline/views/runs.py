@@ -21,24 +21,14 @@ from pipeline.views.known import KnownPairs
 from pipeline.views.probe import probe
 
 HELD_OUT = 5000  # examples of the validation and test splits, at most
-SHARPNESS = (
-    0.0,
-    0.25,
-    0.5,
-    0.75,
-    1.0,
-    1.5,
-    2.5,
-)  # factors on the critic's scores, of which validation picks one
+SHARPNESS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5)  # factors on the critic's scores, of which validation picks one
 PICTURES = 4
 
 
 class Source:
     """Each member's prepared examples and views, by split. It holds no label but those that pair known views."""
 
-    def __init__(
-        self, data: Dataset, design: Design, settings: Sequence[Any], seeds: Seeds, loop: Loop
-    ) -> None:
+    def __init__(self, data: Dataset, design: Design, settings: Sequence[Any], seeds: Seeds, loop: Loop) -> None:
         self.seeds, self.loop = seeds, loop
         splits = {"train": data.train, "val": data.val.head(HELD_OUT), "test": data.test.head(HELD_OUT)}
         raw = {name: loop.tensor(split.x) for name, split in splits.items()}
@@ -50,9 +40,7 @@ class Source:
             for name, x in raw.items():
                 examples[name, setting] = prepare(x)
                 if design.function:
-                    made = families.custom_views(
-                        design.function, setting, design.shared_encoder, raw["train"][:8]
-                    )
+                    made = families.custom_views(design.function, setting, design.shared_encoder, raw["train"][:8])
                 elif design.family == "known":
                     shares = np.bincount(data.train.y) / len(data.train.y)
                     pairs = KnownPairs(x, loop.tensor(splits[name].y), shares, setting)
@@ -66,32 +54,22 @@ class Source:
     def each(self, part: str, split: str, rows: Tensor | slice, step: int = 0) -> list[Any]:
         """What `part` of each member's Views gives for these rows of a split."""
         made = []
-        for index, (seed, x, views) in enumerate(
-            zip(self.seeds.values, self.examples[split], self.views[split])
-        ):
+        for index, (seed, x, views) in enumerate(zip(self.seeds.values, self.examples[split], self.views[split])):
             batch = x[rows] if isinstance(rows, slice) else x.index_select(0, rows[index])
-            made.append(
-                getattr(views, part)(batch, generator(seed, f"{split} views", step, self.loop.device))
-            )
+            made.append(getattr(views, part)(batch, generator(seed, f"{split} views", step, self.loop.device)))
         return made
 
     def stacked(
         self, part: str, split: str, rows: Tensor | slice, step: int = 0, dtype: torch.dtype = torch.float32
     ) -> list[Tensor]:
         """The views, each of (members, rows, ...)."""
-        return [
-            torch.stack([view.to(dtype) for view in side])
-            for side in zip(*self.each(part, split, rows, step))
-        ]
+        return [torch.stack([view.to(dtype) for view in side]) for side in zip(*self.each(part, split, rows, step))]
 
 
 def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
     design = Design(**runs[0].shared)
     loop.use_precision(design.precision)
-    settings, seeds = (
-        [run.own["setting"] for run in runs],
-        Seeds([run.own["seed"] for run in runs], loop.device),
-    )
+    settings, seeds = ([run.own["setting"] for run in runs], Seeds([run.own["seed"] for run in runs], loop.device))
     source = Source(data, design, settings, seeds, loop)
     if design.generator_steps:
         objectives = [setting.split()[1] for setting in settings]
@@ -102,9 +80,7 @@ def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
     shapes = [view.shape[2:] for view in source.stacked("whole", "train", slice(2))]
     encoders = Encoders(seeds, "encoder", shapes, design)
     batches = Batches(seeds, len(data.train.y), design.batch)
-    train(
-        encoders, lambda step: source.stacked("draw", "train", batches[step], step, loop.dtype), design, loop
-    )
+    train(encoders, lambda step: source.stacked("draw", "train", batches[step], step, loop.dtype), design, loop)
 
     with torch.no_grad():
         results = [Result({}, diverged=not finite) for finite in finite_members(*encoders.parameters())]
@@ -128,22 +104,15 @@ def _add_information(results: list[Result], encoders: Encoders, source: Source, 
 
     def codes(split: str, blocks: int) -> list[Tensor]:
         starts = range(0, sizes[split] - pairs + 1, pairs)[:blocks]
-        parts = [
-            encoders(*source.stacked("draw", split, slice(start, start + pairs), start)) for start in starts
-        ]
+        parts = [encoders(*source.stacked("draw", split, slice(start, start + pairs), start)) for start in starts]
         return [torch.cat(side, 1) for side in zip(*parts)]
 
     first, second = codes("val", 1)
-    on_val, best = torch.stack([held_out_bits(first * factor, second, pairs) for factor in SHARPNESS], 1).max(
-        1
-    )
+    on_val, best = torch.stack([held_out_bits(first * factor, second, pairs) for factor in SHARPNESS], 1).max(1)
     first, second = codes("test", HELD_OUT)
     on_test = held_out_bits(first * first.new_tensor(SHARPNESS)[best].view(-1, 1, 1), second, pairs)
     for result, row in zip(results, member_rows({"mi_bits": on_test, "val_mi_bits": on_val})):
-        result.metrics |= row | {
-            "cap_bits": math.log2(pairs),
-            "saturated": is_saturated(row["mi_bits"], pairs),
-        }
+        result.metrics |= row | {"cap_bits": math.log2(pairs), "saturated": is_saturated(row["mi_bits"], pairs)}
 
 
 def _add_probes(
@@ -156,9 +125,7 @@ def _add_probes(
         features.append(torch.cat(encode(*source.stacked("whole", name, slice(size))), 2))
         drawn = source.each("tasks", name, slice(size))
         classes = source.loop.tensor(getattr(data, name).y[:size]).expand(len(results), -1)
-        tasks.append(
-            {"class": classes} | {task: torch.stack([member[task] for member in drawn]) for task in drawn[0]}
-        )
+        tasks.append({"class": classes} | {task: torch.stack([member[task] for member in drawn]) for task in drawn[0]})
     for task in tasks[0]:
         for count in sorted({most, *(count for count in design.label_counts if count < most)}):
             on_val, on_test = probe(features, [split[task] for split in tasks], count)

@@ -8,9 +8,7 @@ GRID = 3  # positions along each axis
 
 def factors(x: Tensor, backgrounds: Tensor, generator: Generator) -> dict[str, Tensor]:
     counts = {"position": GRID**2, "background": len(backgrounds)}
-    return {
-        name: torch.randint(n, (len(x),), generator=generator, device=x.device) for name, n in counts.items()
-    }
+    return {name: torch.randint(n, (len(x),), generator=generator, device=x.device) for name, n in counts.items()}
 
 
 def render(digits: Tensor, drawn: dict[str, Tensor], backgrounds: Tensor, generator: Generator) -> Tensor:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-LINEAR_SPACES = {
+LINEAR_SPACES: dict[str, list] = {
     "rgb": [[1, 0, 0], [0, 1, 0], [0, 0, 1]],
     "ydbdr": [[0.299, 0.587, 0.114], [-0.450, -0.883, 1.333], [-1.333, 1.116, 0.217]],
     "yiq": [[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]],
@@ -27,9 +27,7 @@ def to_space(x: Tensor, space: str) -> Tensor:
         xyz = mix([[value / sum(row) for value in row] for row in RGB_TO_XYZ], light)  # white is (1, 1, 1)
         if space == "xyz":
             return xyz
-        fx, fy, fz = torch.where(
-            xyz > (6 / 29) ** 3, xyz ** (1 / 3), xyz / (3 * (6 / 29) ** 2) + 4 / 29
-        ).unbind(1)
+        fx, fy, fz = torch.where(xyz > (6 / 29) ** 3, xyz ** (1 / 3), xyz / (3 * (6 / 29) ** 2) + 4 / 29).unbind(1)
         return torch.stack([116 * fy - 16, 500 * (fx - fy), 200 * (fy - fz)], 1)
     if space == "hsv":  # value first, and hue as an angle of the opponent axes
         high, low = x.amax(1), x.amin(1)
@@ -66,9 +64,7 @@ def whitener(pixels: Tensor, decorrelate: bool = True) -> tuple[Tensor, Tensor]:
     centred = pixels - mean
     covariance = centred @ centred.mT / pixels.shape[-1]
     variances = covariance.diagonal(dim1=-2, dim2=-1)
-    covariance = (covariance if decorrelate else variances.diag_embed()) + (
-        1e-4 * variances + 1e-12
-    ).diag_embed()
+    covariance = (covariance if decorrelate else variances.diag_embed()) + (1e-4 * variances + 1e-12).diag_embed()
     factor = torch.linalg.cholesky_ex(covariance).L  # does not raise for one member's NaN
     identity = torch.eye(pixels.shape[-2], device=pixels.device)
     return mean, torch.linalg.solve_triangular(factor, identity, upper=False)

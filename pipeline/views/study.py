@@ -84,11 +84,10 @@ def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run
 
     runs = []
     for name, family, setting, extra in cases:
-        data, shared = datasets[name], common | {"family": family} | extra
+        data = datasets[name]
+        shared: Row = {**common, "family": family, **extra}
         effort = (1 + data.features / 200) * (5 if settings["encoder"] == "conv" else 1)
-        copies = len(data.train.y) * (3 if "generator_steps" in extra else 0.5) + 6 * min(
-            HELD_OUT, len(data.test.y)
-        )
+        copies = len(data.train.y) * (3 if "generator_steps" in extra else 0.5) + 6 * min(HELD_OUT, len(data.test.y))
         runs += [
             Run(
                 name=f"{family} {setting} seed {seed}" + f" on {name}" * (family == "control"),
@@ -96,10 +95,7 @@ def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run
                 shared=shared,
                 own={"setting": setting, "seed": seed},
                 seconds=0.05
-                + 2e-6
-                * settings["batch"]
-                * effort
-                * (shared["steps"] + 1.5 * shared.get("generator_steps", 0)),
+                + 2e-6 * settings["batch"] * effort * (shared["steps"] + 1.5 * shared.get("generator_steps", 0)),
                 pack_seconds=4e-4 * shared["steps"],
                 memory=4 * data.features * copies
                 + 12 * settings["batch"] ** 2
@@ -115,9 +111,7 @@ def describe(run: Run) -> Row:
     return {"family": run.shared["family"], **run.own, "dataset": run.dataset}
 
 
-def summarise(
-    finished: Sequence[Finished], datasets: Mapping[str, Dataset], params: Mapping[str, Any]
-) -> Summary:
+def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], params: Mapping[str, Any]) -> Summary:
     rows = [describe(f.run) | {"diverged": f.result.diverged} | f.result.metrics for f in finished]
     table = pd.DataFrame(rows).assign(case=[f"{row['family']} {row['setting']}" for row in rows])
     whole = whole_settings(table, ["dataset", "case"])
@@ -134,9 +128,7 @@ def summarise(
 
     shown = whole[whole["family"] != "control"].groupby("case").head(1)
     pictures: dict[str, Any] = {
-        f"{case} {side}": view
-        for i, case in shown["case"].items()
-        for side, view in finished[i].arrays().items()
+        f"{case} {side}": view for i, case in shown["case"].items() for side, view in finished[i].arrays().items()
     }
     np.savez(buffer := io.BytesIO(), **pictures)
     summary.files["examples.npz"] = buffer.getvalue()
@@ -149,7 +141,5 @@ def summarise(
     pick = best_setting(candidates, "case", "val_accuracy", highest=True) if len(candidates) else candidates
     summary.tables["recommended"] = [rows[i] for i in pick.index]
     if len(pick):
-        summary.headline |= {
-            f"recommended_{name}": pick[name].mean() for name in ("probe_accuracy", "mi_bits")
-        }
+        summary.headline |= {f"recommended_{name}": pick[name].mean() for name in ("probe_accuracy", "mi_bits")}
     return summary

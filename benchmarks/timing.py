@@ -1,0 +1,50 @@
+"""What the benchmarks share. Those of training need only torch, NumPy and pandas, and use CUDA where it is."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from pipeline.data.dataset import Dataset
+from pipeline.files import read_json
+from pipeline.run import Run
+from pipeline.sweep.packs import make_packs
+
+T = TypeVar("T")
+INPUTS = Path(".infosweep/bench")
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def one_core() -> None:
+    """Both sides get one core. A sweep runs one pack on each, and a plain loop could run one script on each."""
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    print(
+        "On "
+        f"{torch.cuda.get_device_name() if DEVICE.type == 'cuda' else torch.cpu.get_capabilities()['cpu_name']}, "
+        "one core"
+    )
+
+
+def timed(work: Callable[..., T], *arguments: Any, **options: Any) -> tuple[float, T]:
+    start = time.perf_counter()
+    result = work(*arguments, **options)
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, result
+
+
+def defaults() -> tuple[dict[str, Any], dict[str, Dataset]]:
+    """The default params and datasets, as `python -m benchmarks.inputs` left them."""
+    return read_json(INPUTS / "params.json"), {
+        p.stem: Dataset.load(p) for p in (INPUTS / "data/prepared").glob("*.npz")
+    }
+
+
+def packed(runs: list[Run]) -> list[list[Run]]:
+    """As the sweep would pack them for two cores, or for one GPU."""
+    gpu = DEVICE.type == "cuda"
+    packs = make_packs({run.name: run for run in runs}, 1 if gpu else 2, 2**33 if gpu else 2**30, 256, gpu)
+    return [list(pack.values()) for pack in packs]

@@ -1,0 +1,79 @@
+"""The default sweeps of three families in packs, against a plain loop over one run at a time.
+
+The plain loop augments whole batches with the same functions. Its time is training alone, while that of the packs
+includes I_NCE and every probe.
+"""
+
+import pandas as pd
+import torch
+from torch import nn
+from torch.nn import functional
+
+from benchmarks.timing import DEVICE, defaults, one_core, packed, timed
+from pipeline.data.dataset import SPLITS, Dataset
+from pipeline.pack.loop import Loop
+from pipeline.views import families, study
+from pipeline.views.encoders import Design
+from pipeline.views.probe import probe
+from pipeline.views.runs import compute
+
+FAMILIES = ("augment", "patch", "colour")
+
+
+def plain(data: Dataset, design: Design, setting: float | str, seed: int) -> tuple[float, float]:
+    """(seconds of training, probe accuracy)"""
+    torch.manual_seed(seed)
+    generator, views = torch.Generator(DEVICE).manual_seed(seed), families.views(design.family, setting)
+    prepare = families.prepare(design.family, setting, torch.tensor(data.train.x, device=DEVICE))
+    xs = [prepare(torch.tensor(getattr(data, name).x, device=DEVICE)) for name in SPLITS]
+    encoders = nn.ModuleList(
+        nn.Sequential(
+            nn.Flatten(), nn.Linear(view[0].numel(), design.hidden), nn.ReLU(), nn.Linear(design.hidden, design.code)
+        )
+        for view in views.whole(xs[0][:2], generator)
+    ).to(DEVICE)
+    for weight in encoders.parameters():
+        nn.init.xavier_uniform_(weight) if weight.ndim == 2 else nn.init.zeros_(weight)
+    optimiser, targets = (
+        torch.optim.Adam(encoders.parameters(), design.learning_rate),
+        torch.arange(design.batch, device=DEVICE),
+    )
+
+    def train() -> None:
+        for _ in range(design.steps):
+            first, second = views.draw(xs[0][torch.randperm(len(xs[0]), device=DEVICE)[: design.batch]], generator)
+            scores = functional.normalize(encoders[0](first)) @ functional.normalize(encoders[-1](second)).T
+            optimiser.zero_grad()
+            functional.cross_entropy(scores / design.temperature, targets).backward()
+            optimiser.step()
+
+    seconds, _ = timed(train)
+    with torch.no_grad():
+        codes = [
+            torch.cat([functional.normalize(f(v)) for f, v in zip(encoders, views.whole(x, generator))], 1)[None]
+            for x in xs
+        ]
+    labels = [torch.tensor(getattr(data, name).y, device=DEVICE)[None] for name in SPLITS]
+    return seconds, float(probe(codes, labels, design.labels)[1])
+
+
+def main() -> None:
+    one_core()
+    params, datasets = defaults()
+    rows = []
+    for pack in packed([run for run in study.plan(params, datasets) if run.shared["family"] in FAMILIES]):
+        data, design = datasets[pack[0].dataset], Design(**pack[0].shared)
+        seconds, results = timed(compute, data, pack, Loop(DEVICE))
+        rows += [("packs", design.family, seconds / len(pack), result.metrics["probe_accuracy"]) for result in results]
+        rows += [("plain", design.family, *plain(data, design, **run.own)) for run in pack]
+    table = pd.DataFrame(rows, columns=["way", "family", "seconds", "accuracy"])
+    print(table.pivot_table(["seconds", "accuracy"], "family", "way").round(3).to_string())
+    total = table.groupby("way")["seconds"].sum()
+    print(
+        f"views: {len(rows) // 2} runs in {total['packs']:.1f} s, plain {total['plain']:.1f} s: "
+        f"{total['plain'] / total['packs']:.2f} times faster"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+import pytest
+
+from pipeline import params
+from pipeline.errors import UserError
+from pipeline.fingerprint import closure, code_fingerprint
+from pipeline.workspace import preset_params
+
+
+@pytest.mark.parametrize("preset, steps", [("smoke", 300), ("default", "auto"), ("paper", 34200)])
+def test_presets_are_valid(preset, steps):
+    assert params.checked(preset_params(preset))["vib"]["steps"] == steps
+
+
+@pytest.mark.parametrize(
+    "assignment, message",
+    [
+        ("vib.beta=[1]", "vib.beta is not a setting. Did you mean betas"),
+        ("ei.networks.iris.hiden=[3]", "ei.networks.iris.hiden is not a setting. Did you mean hidden"),
+        ("views.families.crops=[1]", "Did you mean crop"),
+        ("vib.steps=many", "vib.steps: .*'many'"),
+        ("vib.batch=true", "vib.batch: "),
+        ("vib.betas=[0.1, -1]", r"vib.betas\[1\]: .*greater than or equal to 0"),
+        ("vib.betas=[.nan]", r"vib.betas\[0\]: .*finite"),
+        ("vib.betas=[0.001, 1e-3]", "vib.betas: 0.001 is listed twice"),
+        ("vib.baselines.dropout=[1]", r"vib.baselines.dropout\[0\]"),
+        ("views.families.colour=[cmyk]", r"views.families.colour\[0\]"),
+        ("views.custom.crop={function: 'a:b', settings: [1]}", "custom.crop takes the name"),
+        ("seeds=[]", "seeds: "),
+        ("data={}", "data.mnist is missing"),
+        ("cluster.address=ray://head:10001", "cluster: address.*infosweep launch"),
+    ],
+)
+def test_one_message_names_the_key(assignment, message):
+    with pytest.raises(UserError, match=message) as caught:
+        params.checked(preset_params("default", [assignment]))
+    assert "\n" not in str(caught.value)
+
+
+def test_a_number_as_dvc_writes_it_is_a_number():
+    assert params.checked(preset_params("default", ["vib.learning_rate=1e-05"]))["vib"]["learning_rate"] == 1e-5
+
+
+def test_a_fingerprint_follows_code_and_imports_but_not_words(tmp_path):
+    def fingerprint(main, imported):
+        (tmp_path / "mine.py").write_text(main)
+        (tmp_path / "other.py").write_text(imported)
+        return code_fingerprint("mine", tmp_path)
+
+    first = fingerprint("import torch\nfrom other import a\ndef f(): return a", "a = 1")
+    assert first == fingerprint(
+        '"""Docs."""\nimport torch  # why\nfrom other import a\n\ndef f():\n    "More."\n    return a', "a=1"
+    )
+    assert first != fingerprint("import torch\nfrom other import a\ndef f(): return a", "a = 2")
+
+
+def test_a_studys_key_covers_its_maths_and_no_figure_or_plan():
+    modules = set(closure("pipeline.vib.runs"))
+    assert {"pipeline.vib.train", "pipeline.pack.adam", "pipeline.mi.infonce"} <= modules
+    assert not any(
+        name.startswith(("pipeline.report", "pipeline.ei", "pipeline.views", "pipeline.vib.study")) for name in modules
+    )
+    assert "pipeline.report.vib_figures" in closure("pipeline.report.build")

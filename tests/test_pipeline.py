@@ -1,0 +1,216 @@
+"""The whole path, with the real DVC, Ray and MLflow."""
+
+import io
+import json
+import re
+import shutil
+import subprocess
+import sys
+import urllib.request
+
+import numpy as np
+import pandas as pd
+import pypdf
+import pytest
+from workspaces import ROOT, VIB_ONLY, Workspace, free_port, wait_until
+
+from pipeline import vib
+
+COLUMNS = {
+    "vib": "method beta seed val_error test_error rate_bits izy_bits",
+    "views": "family setting seed mi_bits probe_accuracy",
+    "ei": "network activation seed step layer ei ei_stderr ei_parts sensitivity degeneracy",
+}
+NAMES = ["$x_1$", "#import", "=SUM(A1)", "größe"]
+
+
+def pages(workspace):
+    return [
+        " ".join(page.extract_text().split()) for page in pypdf.PdfReader(workspace.path / "reports/report.pdf").pages
+    ]
+
+
+def claims(workspace):
+    return {claim["id"]: claim for claim in json.loads((workspace.path / "reports/claims.json").read_text())}
+
+
+def stages_run(output):
+    return re.findall(r"Running stage '(\w+)'", output)
+
+
+def test_smoke_gives_every_result(smoke):
+    smoke.assert_whole("vib", "views", "ei")
+    for study, columns in COLUMNS.items():
+        assert set(columns.split()) <= set(smoke.table(study))
+        assert smoke.table(f"{study}/runs")[["code", "device", "torch"]].notna().all(axis=None)
+    sweep = smoke.table("vib").query("method == 'vib'").groupby("beta")[["rate_bits", "test_error"]].mean()
+    assert (
+        sweep["rate_bits"].is_monotonic_decreasing
+        and sweep["test_error"].min() < 0.12
+        and sweep["test_error"].iloc[-1] > 0.7
+    )
+    assert not re.search(r"WARNING|Traceback|\(pid=|ray::", smoke.output)
+
+
+def test_the_first_page_lists_every_claim_with_figures_from_the_tables(smoke):
+    first, found = pages(smoke)[0].replace(" ", ""), claims(smoke)
+    assert {claim["study"] for claim in found.values()} == set(COLUMNS)
+    assert all(claim["claim"].replace(" ", "") in first for claim in found.values())
+    assert {claim["verdict"] for claim in found.values()} <= {"supported", "not supported", "inconclusive"}
+    assert found["vib-rate"]["measured"].startswith(
+        f"{smoke.table('vib').query('beta == 0')['rate_bits'].mean():.1f} ±"
+    )
+    assert found["vib-collapse"]["verdict"] == "supported"
+
+
+def test_mlflow_has_a_parent_for_each_sweep_with_curves_and_the_pdf(smoke):
+    parents = smoke.query(
+        "SELECT run_uuid, status, artifact_uri FROM runs JOIN tags USING (run_uuid) WHERE key = 'sweep'"
+    )
+    assert [status for _, status, _ in parents] == ["FINISHED"] * 3
+    assert {value for (value,) in smoke.query("SELECT value FROM tags WHERE key = 'mlflow.parentRunId'")} == {
+        p[0] for p in parents
+    }
+    assert len(list(smoke.path.glob("mlartifacts/*/*/artifacts/report.pdf"))) == 3
+    run = "(SELECT run_uuid FROM runs WHERE name = 'vib β=0.1 seed 1')"
+    assert smoke.query(f"SELECT value FROM params WHERE key = 'beta' AND run_uuid = {run}") == [("0.1",)]
+    assert smoke.query(f"SELECT count(*) FROM metrics WHERE key = 'val/error' AND run_uuid = {run}") == [(10,)]
+
+
+def test_a_second_repro_does_nothing(smoke_copy):
+    assert stages_run(smoke_copy.repro().stdout) == ["check"]
+
+
+def test_adding_one_beta_trains_only_that_beta_even_after_a_move(smoke, smoke_copy):
+    before = smoke_copy.stored()
+    smoke_copy.set(vib__betas=[0, 0.001, 0.01, 0.1, 2.0])
+    assert stages_run(smoke_copy.repro().stdout) == ["check", "vib", "report"]
+    assert before.items() <= smoke_copy.stored().items() and len(smoke_copy.stored()) == len(before) + 2
+    smoke_copy.assert_whole("vib", "views", "ei")
+    assert all(uri.startswith(smoke_copy.path.as_uri()) for (uri,) in smoke_copy.query("SELECT artifact_uri FROM runs"))
+    assert "recommended_beta" in smoke_copy.run("dvc", "metrics", "show").stdout
+
+
+def test_editing_a_figure_reruns_only_the_report_and_equal_tables_give_equal_bytes(smoke, smoke_copy, tmp_path):
+    code = shutil.copytree(ROOT / "pipeline", tmp_path / "code" / "pipeline")
+    for name, addition in (("report/vib_figures.py", "UNUSED = 1"), ("vib/train.py", "# only a comment")):
+        (code / name).write_text((code / name).read_text() + addition + "\n")
+    assert stages_run(smoke_copy.repro(PYTHONPATH=str(code.parent)).stdout) == ["check", "report"]
+    assert (smoke_copy.path / "reports/report.pdf").read_bytes() == (smoke.path / "reports/report.pdf").read_bytes()
+
+
+def test_a_wrong_key_stops_the_run_before_any_training(smoke_copy):
+    smoke_copy.set(vib__steps=301, ei__binz=8)
+    done = smoke_copy.repro(check=False)
+    assert done.returncode and stages_run(done.stdout) == ["check"] and "Traceback" not in done.stderr
+    assert done.stderr.count("ei.binz is not a setting") == 1
+
+
+def test_experiments_share_runs_and_results_travel_through_a_remote(smoke_copy, tmp_path):
+    run = smoke_copy.run
+    run("dvc", "remote", "add", "--default", "local", tmp_path / "remote")
+    run("git", "add", "--all")
+    run("git", "commit", "--message", "Results")
+    before = smoke_copy.stored()
+    run("dvc", "exp", "run", "--queue", "--name", "fewer", "-S", "vib.betas=[0,1e-03]", "vib")
+    run("dvc", "exp", "run", "--run-all")
+    shown = pd.read_csv(io.StringIO(run("dvc", "exp", "show", "--csv").stdout)).set_index("Experiment")
+    assert shown.loc["fewer", "recommended_beta"] <= 1e-3 and smoke_copy.stored() == before
+    assert len(smoke_copy.query("SELECT * FROM tags WHERE key = 'sweep'")) == 4
+
+    run("dvc", "push")
+    run("git", "clone", ".", tmp_path / "clone")
+    clone = Workspace(tmp_path / "clone")
+    clone.run("dvc", "pull")
+    assert stages_run(clone.repro().stdout) == ["check"] and pages(clone) == pages(smoke_copy)
+
+
+def test_the_ui_serves_the_runs(smoke_copy):
+    port, opener = free_port(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    server = smoke_copy.start("infosweep", "ui", "--port", str(port))
+    ((run,),) = smoke_copy.query("SELECT run_uuid FROM runs WHERE name LIKE 'vib sweep%'")
+
+    def fetch():
+        try:
+            return opener.open(f"http://127.0.0.1:{port}/get-artifact?path=report.pdf&run_uuid={run}").read()
+        except OSError:
+            return None
+
+    try:
+        assert wait_until(fetch, 60) == (smoke_copy.path / "reports/report.pdf").read_bytes()
+    finally:
+        for process in smoke_copy.processes():
+            process.kill()
+        server.communicate()
+
+
+def test_own_table_with_awkward_names_and_an_own_family(tmp_path):
+    random = np.random.default_rng(0)
+    y = np.repeat(np.arange(4), 60)
+    table = pd.DataFrame(random.normal(size=(240, 4)) + 4 * np.eye(4)[y], columns=NAMES)
+    table = table.assign(**{"#let row": range(240), "Species ": np.array(NAMES)[y]})
+    (tmp_path / "mine.csv").write_text("My data\n" + table.to_csv(index=False, sep=";", decimal=","), "utf-8-sig")
+    family = "views.custom.shake={function: 'my_views.py:shake', settings: [0.5]}"
+    study = Workspace.init(
+        tmp_path / "study",
+        family,
+        "ei.networks.mnist-deep.activations=[]",
+        options=("--data", "mine.csv", "--label", "species"),
+    )
+    example = re.search(r"```python\n(# my_views.py.*?)```", (ROOT / "docs/views.md").read_text(), re.DOTALL)[1]
+    (study.path / "my_views.py").write_text(example)
+    study.repro()
+
+    text = " ".join(pages(study))
+    assert all(name in text for name in [*NAMES, "#let row", "240 examples", "patch"]) and "MNIST" not in text
+    figure = pypdf.PdfReader(study.path / "reports/figures/vib-ellipses.pdf").pages[0].extract_text()
+    assert "x_1" not in figure.replace("$x_1$", "")
+    assert set(study.table("vib/classes")["class"]) == {"$x_1$", "#import", "'=SUM(A1)", "größe"}
+    assert study.query("SELECT DISTINCT value FROM params WHERE key = 'classes'") == [
+        (json.dumps(sorted(NAMES), ensure_ascii=False),)
+    ]
+    assert set(study.table("views")["family"]) == {"noise", "known", "mask", "columns", "shake"}
+    assert np.mean(vib.load(study.path / "results/vib/model.safetensors").predict(table) == table["Species "]) > 0.9
+
+    before = study.stored()
+    (study.path / "my_views.py").write_text(example.replace("setting *", "2 * setting *"))
+    assert stages_run(study.repro("views").stdout) == ["check", "views"] and len(study.stored()) == len(before) + 2
+    (tmp_path / "mine.csv").write_text(table.assign(**{"Species ": "a"}).to_csv())
+    assert "a single class" in study.repro(check=False).stderr
+
+
+def test_a_diverged_run_is_shown_and_never_averaged_in(tmp_path):
+    study = Workspace.init(tmp_path / "study", *VIB_ONLY, "vib.betas=[0.001, 1.0e+38]")
+    assert "2 runs diverged" in study.repro().stdout
+    broken = study.table("vib").query("beta > 1")
+    assert broken["diverged"].all() and broken["test_error"].isna().all() and len(broken) == 2
+    assert "2 diverged" in pages(study)[0] and "Switched off: views, ei" in pages(study)[0]
+    study.assert_whole("vib")
+
+
+def test_init_overwrites_nothing_and_leaves_nothing_after_an_error(smoke, tmp_path):
+    assert "exists already" in smoke.run("infosweep", "init", ".", check=False).stderr
+    assert (
+        "vib.step is not" in smoke.run("infosweep", "init", tmp_path / "new", "--set", "vib.step=1", check=False).stderr
+    )
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    "modules, unwanted",
+    [
+        ("pipeline.cli", "torch pandas pydantic"),
+        (
+            "pipeline.ei, pipeline.mi, pipeline.vib.study, pipeline.views.study, pipeline.ei.runs",
+            "ray mlflow dvc pydantic sklearn scipy matplotlib safetensors",
+        ),
+    ],
+)
+def test_imports_stay_light(modules, unwanted):
+    loaded = subprocess.run(
+        [sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert not set(unwanted.split()) & set(loaded.stdout.split())

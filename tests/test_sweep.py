@@ -1,0 +1,68 @@
+"""The sweep's parts, without a cluster."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.errors import UserError
+from pipeline.run import Result, Run
+from pipeline.sweep import cluster, store, worker
+from pipeline.sweep.packs import make_packs
+
+SETTINGS = {"cpus_per_pack": 1, "gpus_per_pack": "auto", "memory_gb": "auto"}
+
+
+def runs(shapes, memory=1e6):
+    return {f"key{n}": Run("", "main", {"shape": shape}, {"seed": n}, memory=memory) for n, shape in enumerate(shapes)}
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=200), st.integers(1, 64), st.integers(1, 50), st.booleans())
+def test_packs_hold_every_run_once_fit_memory_and_feed_every_worker(shapes, workers, fitting, gpu):
+    planned = runs(shapes)
+    packs = make_packs(planned, workers, fitting * 1e6, 256, gpu)
+    assert sorted(key for pack in packs for key in pack) == sorted(planned)
+    assert all(len(pack) <= fitting and len({run.shared["shape"] for run in pack.values()}) == 1 for pack in packs)
+    assert len(packs) >= min(workers, len(shapes))
+
+
+def test_a_checkpointed_pack_is_formed_again():
+    assert ["key5", "key2"] in [
+        list(pack) for pack in make_packs(runs([0] * 9), 4, 1e9, 256, False, [["key5", "key2"], ["gone"]])
+    ]
+
+
+def compute(data, pack, loop):
+    if len(pack) > 2 or pack[0].own["seed"] == 99:
+        raise torch.OutOfMemoryError
+    return [Result({"seed": run.own["seed"]}) for run in pack]
+
+
+def test_a_pack_that_runs_out_of_memory_is_split():
+    news = []
+    worker.work(worker.Job(__name__), runs([0] * 7), None, {}, lambda results: news.append(list(results)))
+    assert [len(keys) for keys in news] == [1, 2, 2, 2] and sorted(key for keys in news for key in keys) == sorted(
+        runs([0] * 7)
+    )
+    with pytest.raises(torch.OutOfMemoryError):
+        worker.work(worker.Job(__name__), {"key": Run("", "", {}, {"seed": 99})}, None, {}, news.append)
+
+
+def test_a_truncated_result_counts_as_absent(tmp_path, monkeypatch):
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path))
+    runs, content = store.Store("vib"), store.serialise(Result({"a": 1.5}, arrays={"w": np.arange(99.0)}))
+    runs.put("key", content)
+    assert runs.get("key").metrics == {"a": 1.5} and runs.arrays("key")["w"][-1] == 98
+    for length in (0, 5, 40, len(content) - 1):
+        runs.path("key").write_bytes(content[:length])
+        assert runs.get("key") is None
+
+
+def test_capacity():
+    nodes = [{"CPU": 0}, {"CPU": 16, "GPU": 2}, {"CPU": 3, "GPU": 1}]
+    assert cluster.capacity(SETTINGS, nodes, []) == cluster.Capacity({"CPU": 1, "GPU": 1}, 3, 8 * 2**30)
+    assert cluster.capacity(SETTINGS | {"gpus_per_pack": 0.25}, nodes, []).workers == 8 + 3
+    assert cluster.capacity(SETTINGS, nodes[:1], nodes[1:2] * 4).workers == 8  # an autoscaler's nodes count
+    with pytest.raises(UserError, match=r"asks for 32 CPU and 1 GPU.*1 × \(16 CPU and 2 GPU\)"):
+        cluster.capacity(SETTINGS | {"cpus_per_pack": 32}, nodes, [])
