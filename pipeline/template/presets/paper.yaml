@@ -4,9 +4,9 @@ vib:
   betas: [0, 1.0e-8, 1.0e-7, 1.0e-6, 1.0e-5, 1.0e-4, 0.001, 0.01, 0.1, 1.0]
   hidden: [1024, 1024]
   bottleneck: 256
-  steps: 34200 # 60 epochs, where the paper has 200 at half this learning rate
-  learning_rate: 2.0e-4
-  final_rate_share: 0.2
+  steps: 57000 # 100 epochs, where the paper has 200
+  learning_rate: 1.0e-4
+  final_rate_share: 0.22 # 0.97 every two epochs
   momentum: 0.5
   averaging: 0.999
   train_samples: 12
