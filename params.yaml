@@ -6,12 +6,13 @@ precision: auto # auto: matrix products in bf16 where the hardware has it. fp32:
 
 data:
   mnist: bundled # bundled (5,000 digits), download (all 70,000), or a folder of the four IDX files
-  path: "" # your own data, in place of MNIST and Iris: see docs/own-data.md
+  path: "" # your own data, in place of MNIST and Iris: see docs/own-data.md. `init --data` also lists it in dvc.yaml
   label: "" # its label column, or the label array of an .npz
   drop: [] # columns to leave out
   keep: [] # columns to keep although they look like identifiers
   decimal: auto # a table's decimal mark: auto, "." or ","
   kind: auto # what an array with three axes holds: auto, image or series
+  channels: auto # where an array has them: first, last, or auto for the shorter of those two axes
   side: 14 # larger images are reduced to this many pixels on their longer side
   validation: 0.2 # share of examples on which every choice is made
   test: 0.2 # share on which results are reported, unless the source has its own test set
@@ -63,7 +64,7 @@ views:
     noise: [0, 0.3, 0.6, 1.5, 5.0] # standard deviation
     patch: [0, 0.1, 0.2, 0.4, 0.8] # distance between two patches, as a share of the image
     frequency: [0.4, 0.7, 1.2, 3.0] # blur that parts low from high frequencies, in pixels
-    known: [0, 0.1, 1.0, 3.3, 5.3, 8.3, 12.3, 19.3] # true I(v1;v2) in bits; pairs by label
+    known: [0, 0.1, 1.0, 3.3, 5.3, 8.3, 12.3, 19.3] # true I(v1;v2) in bits; H(y) is added. Pairs by label
     windows: [0, 0.1, 0.25, 0.5, 0.75] # distance between two windows, as a share of the series
     mask: [0, 0.1, 0.3, 0.5, 0.7, 0.95] # share of a table's cells swapped for other rows'
     columns: [1.0, 0.75, 0.5, 0.25, 0.1] # share of a table's columns in each view

@@ -1,12 +1,13 @@
 """The first stage, which always runs: it checks the params and tells DVC whose code has changed."""
 
 import re
+import uuid
 from pathlib import Path
 
 from pipeline import params
 from pipeline.errors import UserError
 from pipeline.fingerprint import closure, code_fingerprint, digest
-from pipeline.layout import FINGERPRINTS, RESULTS, STUDIES, TEMPLATE
+from pipeline.layout import FINGERPRINTS, STUDIES, TEMPLATE
 from pipeline.sweep import outbox
 from pipeline.sweep.store import Store
 
@@ -17,13 +18,13 @@ def check() -> None:
     prints["views"] += [_custom_print(name, family["function"]) for name, family in settings["views"]["custom"].items()]
     prints["prepare"] = [code_fingerprint("pipeline.data.prepare"), _source_print(settings["data"])]
     prints["report"] = [code_fingerprint("pipeline.report.build"), digest((TEMPLATE / "report.typ").read_text("utf-8"))]
+    for study in STUDIES:
+        if damaged := Store(study).discard_damaged():
+            print(f"{study}: damaged files removed from the store: {len(damaged)}")
+            prints[study].append(uuid.uuid4().hex)  # so that DVC reruns the stage, which computes them again
     FINGERPRINTS.mkdir(parents=True, exist_ok=True)
     for stage, parts in prints.items():
         (FINGERPRINTS / stage).write_text(" ".join(parts) + "\n")
-    for study in STUDIES:
-        if damaged := Store(study).discard_damaged():
-            print(f"{study}: {len(damaged)} damaged files were removed from the store")
-            (RESULTS / study / "sweep.json").unlink(missing_ok=True)  # DVC reruns a stage that lacks an output
     outbox.flush()
 
 

@@ -1,5 +1,6 @@
 """The `infosweep` command. Each command imports what it needs, so that --help stays quick."""
 
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -75,13 +76,16 @@ def ei(
 ) -> None:
     """Effective information, in bits, of every linear layer in a file of weights."""
     with plain_errors():
-        from pipeline.ei.model import load_layers, measure_model
+        from pipeline.ei.model import measure_model
+        from pipeline.ei.weights_file import load_layers
         from pipeline.files import write_csv
 
         model, left_out = load_layers(file)
         options = {"bins": bins, "overflow": overflow, "tolerance": tolerance, "device": device}
         table = measure_model(model, None, activation, in_range, out_range, **options)
-        print(table.drop(columns="missing").to_string(index=False, na_rep="-", float_format="{:.3f}".format))
+        print(table.drop(columns=["missing", "note"]).to_string(index=False, na_rep="-", float_format="{:.3f}".format))
+        if any(a.out_features != b.in_features for a, b in pairwise(model.children())):
+            print("In this order the layers' sizes do not chain, so check each one's in_range.")
         for row in table.dropna(subset="missing").itertuples():
             print(f"{row.layer}: no whole EI, {row.missing}")
         if left_out:

@@ -32,10 +32,13 @@ def closure(module: str, root: Path = PACKAGE.parent) -> dict[str, Path]:
     while queue:
         name = queue.pop()
         path = root / f"{name.replace('.', '/')}.py"
+        if root != PACKAGE.parent:  # a user's packages run their __init__; ours only re-export
+            path = path if path.is_file() else path.with_suffix("") / "__init__.py"
+            queue += filter(None, [name.rpartition(".")[0]])
         inside = name.startswith("pipeline.") == (root == PACKAGE.parent and module.startswith("pipeline."))
         if name not in found and inside and not name.startswith(PLUMBING) and path.is_file():
             found[name] = path
-            queue += _parse(path.read_bytes(), name)[1]
+            queue += _parse(path.read_bytes(), f"{name}.__init__" if path.stem == "__init__" else name)[1]
     return found
 
 

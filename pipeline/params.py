@@ -48,6 +48,7 @@ class Data(Block):
     keep: list[str]
     decimal: Literal["auto", ".", ","]
     kind: Literal["auto", "image", "series"]
+    channels: Literal["auto", "first", "last"]
     side: Annotated[int, Field(ge=5, le=64)]
     validation: Annotated[float, Field(gt=0, le=0.4)]
     test: Annotated[float, Field(gt=0, le=0.4)]

@@ -67,6 +67,9 @@ VARIANTS = {
     "spaces": CLEAN.replace(",größe", ", größe "),
     "missing as n/a": TABLE.to_csv(index=False, na_rep="n/a"),
     "margin": CLEAN.replace("\n", ",,\n"),
+    "trailing commas": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "a semicolon in a name": CLEAN.replace("length", "length; cm"),
+    "repeated identifiers": TABLE.assign(patient_id=np.arange(60) // 2, line=np.arange(60).clip(1)).to_csv(index=False),
     "footer": CLEAN + "Total,150000,,\n",
     "row numbers": TABLE.to_csv(),
     "identifiers": TABLE.assign(
@@ -115,6 +118,17 @@ def test_a_bad_table_names_its_cause(tmp_path, content, changes, cause):
         load(written(tmp_path, content), **changes)
 
 
+def test_a_tick_box_is_an_input(tmp_path):
+    data, _ = load(written(tmp_path, TABLE.assign(tick=[1] * 20 + [None] * 40).to_csv(index=False)))
+    np.testing.assert_array_equal(data.train.x[:, -1] > 0, data.train.y == 1)
+
+
+def test_a_column_left_out_of_an_array_stays_out_of_predictions(tmp_path):
+    x = np.c_[np.arange(60), RANDOM.normal(size=60)]
+    np.savez(tmp_path / "a.npz", x=x, y=np.arange(60) // 30)
+    assert list(encode(load(tmp_path / "a.npz")[0].encoding, x).any(0)) == [False, True]
+
+
 def test_scaling_is_fitted_on_the_training_split_alone(tmp_path):
     data, found = load(written(tmp_path, CLEAN))
     held_out = np.concatenate(split_rows(pd.Index(data.classes).get_indexer(TABLE["species"]), 0.2, 0.2, 0)[1:])
@@ -150,6 +164,7 @@ def test_arrays(tmp_path, shape, kind, prepared):
     np.savez(tmp_path / "a.npz", X=RANDOM.normal(size=shape), labels=np.arange(30) % 2 * 8 + 2)
     data, _ = load(tmp_path / "a.npz")
     assert (data.kind, data.shape, data.classes) == (kind, prepared, ["2", "10"])
+    assert encode(data.encoding, RANDOM.normal(size=shape)).shape[1:] == prepared
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.utils import prune
 
 from pipeline.ei import measure, measure_model
 from pipeline.ei.bins import ACTIVATIONS
@@ -252,6 +253,22 @@ def test_a_model_is_measured_with_the_activations_of_its_forward_pass():
         ("last", "sigmoid"),
     ]
     assert table["ei_parts"].iloc[2] == pytest.approx(measure(net.last, "sigmoid", in_range=(-1, 1)).ei_parts)
+
+
+def test_batch_norm_pruning_and_layers_out_of_reach():
+    model = seeded(lambda: nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2), nn.Sigmoid(), nn.Linear(2, 2), nn.ELU()))
+    prune.l1_unstructured(model[3], "weight", 0.25)
+    model[3].spare = nn.LSTM(2, 2)
+    table = measure_model(model, out_range=(-1, 3)).set_index("layer")
+    assert list(table["activation"][:2]) == ["sigmoid", "ELU"] and list(table["out_range"][:2]) == [(0, 1), (-1, 3)]
+    assert table.loc["0", "ei_parts"] == pytest.approx(measure(model[:3]).ei_parts, abs=0.01)
+    assert "not reached" in table.loc["3.spare", "missing"]
+
+
+def test_a_dead_layer_does_not_stop_the_table():
+    model = nn.Sequential(linear([[1.0]]), nn.ReLU(), linear([[-1.0]]), nn.ReLU())
+    table = measure_model(model, np.linspace(0, 1, 9)[:, None])
+    assert table["ei"][0] == pytest.approx(3) and "is empty" in table["missing"][1]
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,11 @@ def test_closed_forms(name):
     assert found.bits == pytest.approx(bits, abs=0.1, rel=0.1) and not found.saturated
 
 
+def test_a_fine_direction_between_nearly_equal_columns():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 10_000))
+    assert estimate(np.c_[1000 * a + b, 1000 * a - b], b + 0.3 * noise).bits == pytest.approx(1.8, abs=0.1)
+
+
 def test_independent_data_shares_nothing():
     x, y = np.random.default_rng(0).standard_t(3, (2, 10_000, 25))
     assert estimate(x, y).bits < 0.05
@@ -38,7 +43,8 @@ def test_scale_and_constant_columns_change_nothing_and_the_random_state_is_kept(
     state = torch.get_rng_state()
     with torch.no_grad():
         plain = estimate(x, y, steps=40)
-    assert estimate(1e9 * x + 5, np.exp(y), steps=40) == plain
+    assert estimate(1e9 * x + 5, y, steps=40).bits == pytest.approx(plain.bits, abs=1e-3)
+    assert estimate(x**3, np.exp(y), steps=40) == estimate(np.exp(x), y**3, steps=40)
     assert estimate(np.c_[x, np.ones(1000)], y, steps=40).bits == pytest.approx(plain.bits, abs=0.1)
     assert torch.equal(state, torch.get_rng_state())
 

@@ -53,6 +53,13 @@ def test_a_fingerprint_follows_code_and_imports_but_not_words(tmp_path):
     assert first != fingerprint("import torch\nfrom other import a\ndef f(): return a", "a = 2")
 
 
+def test_a_fingerprint_follows_a_users_package(tmp_path):
+    (tmp_path / "kit").mkdir()
+    for name, code in {"mine.py": "from kit import a", "kit/__init__.py": "from .b import a", "kit/b.py": ""}.items():
+        (tmp_path / name).write_text(code)
+    assert set(closure("mine", tmp_path)) == {"mine", "kit", "kit.b"}
+
+
 def test_a_studys_key_covers_its_maths_and_no_figure_or_plan():
     modules = set(closure("pipeline.vib.runs"))
     assert {"pipeline.vib.train", "pipeline.pack.adam", "pipeline.mi.infonce"} <= modules

@@ -88,6 +88,7 @@ def test_adding_one_beta_trains_only_that_beta_even_after_a_move(smoke, smoke_co
     assert before.items() <= smoke_copy.stored().items() and len(smoke_copy.stored()) == len(before) + 2
     smoke_copy.assert_whole("vib", "views", "ei")
     assert all(uri.startswith(smoke_copy.path.as_uri()) for (uri,) in smoke_copy.query("SELECT artifact_uri FROM runs"))
+    assert smoke_copy.query("SELECT count(DISTINCT value) FROM tags WHERE key = 'mlflow.parentRunId'") == [(3,)]
     assert "recommended_beta" in smoke_copy.run("dvc", "metrics", "show").stdout
 
 
@@ -155,6 +156,8 @@ def test_own_table_with_awkward_names_and_an_own_family(tmp_path):
         tmp_path / "study",
         family,
         "ei.networks.mnist-deep.activations=[]",
+        "ei.networks.mnist.hidden=[32,32]",
+        "ei.networks.mnist.checkpoints=1",
         options=("--data", "mine.csv", "--label", "species"),
     )
     example = re.search(r"```python\n(# my_views.py.*?)```", (ROOT / "docs/views.md").read_text(), re.DOTALL)[1]

@@ -2,7 +2,9 @@
 
 import gzip
 import math
+import re
 import zipfile
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -52,7 +54,7 @@ def read_npz(path: Path, settings: Mapping[str, Any]) -> Source:
             raise UserError(
                 f"{path} holds Python objects, which are never unpickled: save numbers or plain strings"
             ) from None
-    source = from_arrays(path.name, xs, ys, settings["kind"])
+    source = from_arrays(path.name, xs, ys, settings["kind"], settings["channels"])
     if unused := sorted(set(shapes) - {names[name + part] for name in (inputs, label) for part in parts}):
         source.notes.append(f"Arrays not used: {', '.join(unused)}.")
     return source
@@ -64,7 +66,7 @@ def _npy_shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
         return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)[0]
 
 
-def from_arrays(name: str, xs: list[np.ndarray], ys: list[np.ndarray], kind: str) -> Source:
+def from_arrays(name: str, xs: list[np.ndarray], ys: list[np.ndarray], kind: str, channels: str = "auto") -> Source:
     """A second array in each list is the test set."""
     for x, y in zip(xs, ys):
         if x.shape[:1] != y.shape[:1] or x.shape[1:] != xs[0].shape[1:]:
@@ -90,11 +92,13 @@ def from_arrays(name: str, xs: list[np.ndarray], ys: list[np.ndarray], kind: str
             kind = "series"
         else:
             raise UserError(f"{name}: an array of shape {x.shape} may hold images or series. Set data.kind")
-    if kind == "image":
-        return Source(name, "image", as_images(x), labels, test_rows)
-    if x.ndim == 4:
+    if kind == "series" and x.ndim == 4:
         raise UserError(f"{name}: data.kind is series, but the array has four axes")
-    return Source(name, "series", x if x.shape[1] == short else x.transpose(0, 2, 1), labels, test_rows)
+    last = x.shape[-1] < x.shape[1] if channels == "auto" else channels == "last"
+    notes = [f"The array's {'last' if last else 'second'} axis was read as channels; see data.channels."]
+    if kind == "image":
+        return Source(name, "image", as_images(x, last), labels, test_rows, notes * (x.ndim == 4))
+    return Source(name, "series", x.transpose(0, 2, 1) if last else x, labels, test_rows, notes)
 
 
 def is_idx_folder(folder: Path) -> bool:
@@ -140,7 +144,7 @@ def _idx_array(path: Path) -> np.ndarray:
 
 
 def read_image_folder(folder: Path, side: int) -> Source:
-    """One subfolder for each class. Every image is brought to the reduced size of the first."""
+    """One subfolder for each class. Every image is brought to the commonest reduced size."""
     inside = (path.relative_to(folder) for top in folder.iterdir() for path in [top, *top.rglob("*")])
     files = sorted(
         p for p in inside if (folder / p).is_file() and not any(part.startswith((".", "__MACOSX")) for part in p.parts)
@@ -151,11 +155,14 @@ def read_image_folder(folder: Path, side: int) -> Source:
     paths = [path for path in files if len(path.parts) > 1 and path.suffix.lower() in readable]
     if not paths:
         raise UserError(f"{folder} holds neither IDX files nor subfolders of images, one for each class")
-    if {path.parts[0].lower() for path in paths} <= {"train", "test", "val", "valid", "validation"}:
+    if all(
+        re.search(r"(^|[\W_])(train|test|val|valid|pred)(ing|ation)?([\W_]|set|$)", p.parts[0].lower()) for p in paths
+    ):
         raise UserError(f"the subfolders of {folder} are splits, not classes: name the folder that holds the classes")
-    size = reduced_size(_pixels(folder / paths[0], side).shape, side)
+    sample = paths[:: max(1, len(paths) // 50)]
+    size = Counter(reduced_size(_pixels(folder / path, side).shape, side) for path in sample).most_common(1)[0][0]
     check_limits(folder, rows=len(paths), values=len(paths) * 3 * math.prod(size))
-    x = np.stack([resize(_pixels(folder / path, side), size) for path in paths]).round().astype(np.uint8)
+    x = np.stack([resize(_pixels(folder / path, side), size) for path in paths])
     grey = bool((x == x[:, :1]).all())
     source = Source(folder.name, "image", x[:, :1] if grey else x, pd.Series([path.parts[0] for path in paths]))
     if len(files) > len(paths):

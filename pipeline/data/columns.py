@@ -11,7 +11,8 @@ from pipeline.data.encoding import MAX_LEVELS, MISSING
 from pipeline.errors import UserError
 
 FEW_VALUES = 12  # a column of numbers and words, such as 1, 2, 3+, is text if it has no more values than this
-IDENTIFIER_NAME = r"(?i:(^|[\W_])(id|uuid|key|index|idx|row|nr|no)\.?$|^unnamed: |^__index|^#$)|[a-z]I[dD]$"
+IDENTIFIER_NAME = r"(?i:(^|[\W_])(id|uuid)$|^unnamed: |^__index|^#$)|[a-z]I[dD]$"
+COUNTER_NAME = r"(?i:(^|[\W_])(key|index|idx|row|nr)\.?$|[\W_]no\.?$)|^[Nn]o\.?$"  # or a measurement, if it repeats
 
 
 def folded(name: str) -> str:
@@ -42,7 +43,7 @@ def decimal_mark(sample: pd.DataFrame, delimiter: str, chosen: str) -> str:
     point, comma = (cells.str.fullmatch(_number_pattern(mark)) for mark in ".,")
     if (point != comma).any():
         return "," if (comma & ~point).sum() > (point & ~comma).sum() else "."
-    doubtful = cells[point & (cells.str.contains(",") | (delimiter == ";"))]
+    doubtful = cells[point & (cells.str.contains(",") | (delimiter in (";", "\t")))]
     if len(doubtful):
         raise UserError(
             f"in {doubtful.iloc[0]!r}, the mark may part decimals or thousands. Set data.decimal to '.' or ','"
@@ -109,8 +110,8 @@ def _parsed(name: str, cells: pd.Series, mark: str) -> pd.Series:
 
 
 def _from_text(name: str, distinct: pd.Series, mark: str, lines: pd.Index, positions: np.ndarray) -> pd.Series:
-    text = distinct.str.strip().str.lower()
-    text = text.mask(text.isin(MISSING))
+    text = distinct.str.strip()
+    text = text.mask(text.str.lower().isin(MISSING))
     bare = _bare(text)
     is_number, is_word = bare.str.fullmatch(_number_pattern(mark)), text.notna()
     is_word &= ~is_number
@@ -128,22 +129,23 @@ def _from_text(name: str, distinct: pd.Series, mark: str, lines: pd.Index, posit
 
 
 def _reason_to_leave_out(name: str, values: pd.Series, keep: bool) -> str | None:
-    present = values.dropna()
-    if present.empty or ((len(present) == len(values) or values.dtype != "str") and (present == present.iloc[0]).all()):
+    present, text = values.dropna(), values.dtype == "str"
+    if present.empty or (values == present.iloc[0]).all():
         return "empty or constant"
     if keep:
         return None
-    if values.dtype == "str":
-        unique = present.nunique() > max(MAX_LEVELS, len(present) / 2) or present.nunique() == len(values)
-        if unique:
-            return "identifiers, dates or free text; see data.keep"
     reason = "row numbers or identifiers, which can leak the label; see data.keep"
-    whole = values.dtype == "str" or bool((present == present.round()).all())
-    if whole and re.search(IDENTIFIER_NAME, name) and present.nunique() > min(MAX_LEVELS, len(present) - 1):
-        return reason
-    if values.dtype == "str" or len(present) < 10:
+    steps = np.zeros(0) if text else np.diff(present)
+    if not text and (present != present.round()).any():
+        return reason if len(steps) >= 10 and steps[0] and np.allclose(steps, steps[0], atol=0) else None
+    distinct = present.nunique()
+    if text and (distinct > max(MAX_LEVELS, len(present) / 2) or distinct == len(values)):
+        return "identifiers, dates or free text; see data.keep"
+    if distinct <= min(FEW_VALUES, len(values) - 1):
         return None
-    steps = np.diff(present)
-    if (steps > 0).all() or (steps < 0).all():
-        return reason if whole or np.allclose(steps, steps[0]) else None
-    return reason if whole and present.max() - present.min() < 1.5 * len(present) and present.is_unique else None
+    if re.search(IDENTIFIER_NAME, name) or (re.search(COUNTER_NAME, name) and distinct > len(present) / 2):
+        return reason
+    if text or distinct < 0.9 * len(present):
+        return None
+    in_order = (steps >= 0).all() or (steps <= 0).all()
+    return reason if in_order or present.max() - present.min() < 1.5 * len(present) else None

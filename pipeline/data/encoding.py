@@ -25,10 +25,11 @@ def fit_table(table: pd.DataFrame, train_rows: np.ndarray) -> dict[str, Any]:
         values = column.iloc[train_rows]
         if pd.api.types.is_numeric_dtype(values):
             values = values.astype(np.float64)
-            fill = float(values.median()) if values.notna().any() else 0.0
+            # A column of one number and blanks is a tick box, which the median would make constant.
+            fill = float(values.median()) if values.min() < values.max() else 0.0
             filled = values.fillna(fill)
             columns.append(
-                {"name": name, "fill": fill, "mean": float(filled.mean()), "scale": float(filled.std(ddof=0)) or 1.0}
+                {"name": name, "fill": fill, "mean": float(filled.mean()), "scale": float(filled.std(ddof=0))}
             )
         else:
             counts = _text(values).value_counts().sort_index().sort_values(ascending=False, kind="stable")
@@ -57,26 +58,27 @@ def encode(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
         return _encode_table(recipe, raw)
     x, shape = np.asarray(raw), tuple(recipe["shape"])
     if "low" in recipe:
-        x = as_images(x)
+        x = as_images(x, channels_last=x.ndim == 4 and x.shape[1] != shape[0])
         if x.shape[1] != shape[0]:
             raise UserError(f"the images have {x.shape[1]} channels, but the model was trained on {shape[0]}")
         scale = recipe["high"] - recipe["low"]
         parts = np.array_split(x, max(1, x.size // 2**22))
         parts = [np.nan_to_num((part.astype(np.float32) - recipe["low"]) / scale).clip(0, 1) for part in parts]
         return np.concatenate([resize(part, shape[1:]) for part in parts])
+    x = x.transpose(0, 2, 1) if x.shape[1:] == shape[::-1] != shape else x
     if x.shape[1:] != shape:
         raise UserError(f"each series must have the shape {shape}, not {x.shape[1:]}")
     standard = (x - np.array(recipe["mean"])[:, None]) / np.array(recipe["scale"])[:, None]
     return np.nan_to_num(standard).clip(-CLIP, CLIP).astype(np.float32)
 
 
-def as_images(x: np.ndarray) -> np.ndarray:
+def as_images(x: np.ndarray, channels_last: bool) -> np.ndarray:
     """(n, channels, height, width), from that, from (n, height, width), or from channels last."""
     if x.ndim not in (3, 4):
         raise UserError(f"a batch of images has 3 or 4 axes, but this has the shape {x.shape}")
     if x.ndim == 3:
         return x[:, None]
-    return x.transpose(0, 3, 1, 2) if x.shape[3] <= 4 < x.shape[1] else x
+    return x.transpose(0, 3, 1, 2) if channels_last else x
 
 
 def resize(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
@@ -101,21 +103,25 @@ def _encode_table(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
             codes = pd.Index(column["levels"]).get_indexer(_text(values))
             block = codes == np.arange(len(column["levels"]))[:, None]
         else:
-            numbers = values.astype(np.float64).fillna(column["fill"]).to_numpy()
-            block = ((numbers - column["mean"]) / column["scale"]).clip(-CLIP, CLIP)[None]
+            numbers = _numbers(values).fillna(column["fill"]).to_numpy()
+            # A column that was constant in training stays at 0: its weights never learned anything.
+            block = ((numbers - column["mean"]) / (column["scale"] or np.inf)).clip(-CLIP, CLIP)[None]
         x[position : position + len(block)] = block
         position += len(block)
     return torch.from_numpy(x).T.contiguous().numpy()  # torch transposes in blocks, NumPy does not
 
 
+def _numbers(values: pd.Series) -> pd.Series:
+    try:
+        return (values if pd.api.types.is_numeric_dtype(values) else values.mask(values.isin(MISSING))).astype(
+            np.float64
+        )
+    except ValueError as error:
+        raise UserError(f"the column {values.name!r} must hold plain numbers: {error}") from None
+
+
 def _text(values: pd.Series) -> pd.Series:
-    """A missing text is a value of its own, and no new value comes of letter case, spaces or a final stop."""
-    text = (
-        values.astype("str")
-        .fillna("")
-        .str.normalize("NFKC")
-        .str.lower()
-        .str.strip()
-        .str.replace(r"([a-z])\.$", r"\1", regex=True)
-    )
+    """A missing text is a value of its own. No new value comes of spaces, a final stop, or the case of a word."""
+    text = values.astype("str").fillna("").str.normalize("NFKC").str.strip()
+    text = text.where(text.str.len() == 1, text.str.lower().str.replace(r"([a-z])\.$", r"\1", regex=True))
     return text.mask(text.isin(MISSING), "")

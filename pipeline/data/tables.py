@@ -90,9 +90,10 @@ def _read_text(path: Path, label: str, decimal: str) -> tuple[pd.DataFrame, str,
             )
 
     try:
-        sample = parse(nrows=SAMPLE_CELLS // len(names), dtype=str)
+        sample = parse(nrows=SAMPLE_CELLS // len(names), dtype=object)
         mark = decimal_mark(sample.drop(columns=label), delimiter, decimal)
-        missing = {name: MISSING for name in sample.columns if name != label}
+        # By position, and one further: rows often end in a delimiter that the header lacks.
+        missing = {number: MISSING for number, name in enumerate([*sample.columns, None]) if name != label}
         frame = parse(dtype={label: str}, decimal=mark if mark != delimiter else "\0", na_values=missing)
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         raise UserError(
@@ -104,14 +105,13 @@ def _read_text(path: Path, label: str, decimal: str) -> tuple[pd.DataFrame, str,
 
 def _header(path: Path, content: bytes, label: str) -> tuple[int, str, list[str]]:
     """(line number, delimiter, names) of the first line that names the label beside another column."""
-    sniffer = csv.Sniffer()
-    sniffer.preferred = ["\t", ";", ",", "|"]  # names often hold a comma, and seldom a tab or a semicolon
     candidates = []
-    for number, raw in enumerate(itertools.islice(io.BytesIO(content), TITLE_LINES)):
-        line = raw.decode()
+    lines = enumerate(itertools.islice(io.BytesIO(content), TITLE_LINES))
+    # One delimiter at a time: asked about all at once, the sniffer takes a comma inside a name for the delimiter.
+    for (number, raw), allowed in itertools.product(lines, "\t;,|"):
         try:
-            delimiter = sniffer.sniff(line[:2000], "".join(sniffer.preferred)).delimiter
-            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            delimiter = csv.Sniffer().sniff(raw[:2000].decode(errors="ignore"), allowed).delimiter
+            names = next(csv.reader([raw.decode()], delimiter=delimiter, skipinitialspace=True))
         except csv.Error:
             continue
         if sum(bool(name.strip()) for name in names) >= 2:

@@ -29,7 +29,9 @@ MAX_BINS = 1024
 def activation_module(activation: Activation) -> nn.Module:
     if isinstance(activation, nn.Module):
         return activation
-    name = (activation or "none").lower().replace(" ", "_").replace("-", "_")
+    name = (
+        str(getattr(activation, "__name__", activation)).lower().replace(" ", "_").replace("-", "_")
+    )  # torch.tanh and nn.Tanh serve too
     if name not in ACTIVATIONS:
         raise UserError(f"unknown activation {activation!r}: give a torch module or one of {', '.join(ACTIVATIONS)}")
     return ACTIVATIONS[name]

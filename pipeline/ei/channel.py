@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +41,13 @@ class Channel:
     edge_shape: tuple[int, ...] = ()
 
 
+def frozen_copy(module: nn.Module) -> nn.Module:
+    """A copy in eval mode, so that the caller's dropout and batch norm stay as they are."""
+    # Pruning leaves computed weights on a module, which deepcopy refuses.
+    computed = (v for m in module.modules() for v in vars(m).values() if isinstance(v, Tensor) and not v.is_leaf)
+    return copy.deepcopy(module, {id(value): value.detach().clone() for value in computed}).eval()
+
+
 def open_channel(
     layer: nn.Module,
     activation: nn.Module,
@@ -62,8 +70,8 @@ def open_channel(
         edges = tuple(units.weight.shape)
         return Channel(low, high, scaled.matmul, lambda z: activation(z.add_(shift)), [units], edges)
 
-    # A copy in eval mode: the caller's dropout, batch norm and hooks' modules stay as they are.
-    module, activation = (copy.deepcopy(m).to(device, torch.float32).eval() for m in (layer, activation))
+    module: Any = frozen_copy(layer).to(device, torch.float32)
+    activation = frozen_copy(activation).to(device, torch.float32)
 
     def forward(u: Tensor) -> Tensor:
         x = torch.addcmul(offset, u, width).T
@@ -83,7 +91,7 @@ def open_channel(
             lambda u: flat(forward(u)) - origin,
             lambda z: activation(z.add_(origin)),
             _convolution_units(module, shape),
-            tuple(module.get_parameter("weight").shape),
+            tuple(module.weight.shape),
         )
     return Channel(low, high, lambda u: u, lambda u: flat(activation(forward(u))))
 
@@ -111,10 +119,10 @@ def _dense_units(layer: nn.Module, device: torch.device) -> Units:
     return Units(weight, bias)
 
 
-def _convolution_units(layer: nn.Module, shape: Sequence[int]) -> list[Units]:
+def _convolution_units(layer: Any, shape: Sequence[int]) -> list[Units]:
     """One set of units for each pattern of kernel taps that fall on padding."""
-    weight = layer.get_parameter("weight").double()
-    bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.get_parameter("bias").double()
+    weight = layer.weight.double()
+    bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.double()
     kernel = weight.shape[2:]
     taps = torch.eye(math.prod(kernel), device=weight.device).view(-1, 1, *kernel)
     convolve = getattr(nn.functional, f"conv{len(kernel)}d")

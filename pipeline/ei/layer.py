@@ -1,6 +1,5 @@
 """Effective information of one layer (Mattsson, Michaud and Hoel 2020)."""
 
-import copy
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -22,10 +21,16 @@ from pipeline.ei.bins import (
     is_known,
     thresholds,
 )
-from pipeline.ei.channel import CELLS, Channel, open_channel
+from pipeline.ei.channel import CELLS, Channel, frozen_copy, open_channel
 from pipeline.ei.counting import counted_edges
 from pipeline.ei.nested import Sampler, Unresolved, whole_ei
 from pipeline.errors import UserError
+
+COLUMNS = ("ei", "ei_stderr", "ei_parts", "sensitivity", "degeneracy", "phi", "missing")
+
+
+class ConstantOnExample(UserError):
+    """The example gives a layer no range."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class Measurement:
     parts_matrix: Tensor
     sensitivity_matrix: Tensor
     exact: bool  # whether the matrices were computed, not sampled
+    in_range: Range
+    out_range: Range
     missing: str | None = None
 
     @property
@@ -60,8 +67,7 @@ class Measurement:
         return self.ei - self.ei_parts
 
     def row(self) -> dict[str, float | str | None]:
-        names = ("ei", "ei_stderr", "ei_parts", "sensitivity", "degeneracy", "phi", "missing")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in COLUMNS}
 
 
 @torch.no_grad()
@@ -105,6 +111,7 @@ def measure(
     _check(layer, in_bins, out_bins, overflow, tolerance)
     device = torch.device(device or next(layer.parameters(), torch.empty(0)).device)
     after = _activation(layer, activation)
+    example = None if example is None else torch.as_tensor(example, dtype=torch.float32)
     # RNNCell is measured as an affine layer and its nonlinearity, unless only some of its units are.
     whole_layer = inputs is None and outputs is None
     applied = nn.Identity() if isinstance(layer, CELLS) and not (whole_layer and type(layer) is nn.RNNCell) else after
@@ -127,13 +134,14 @@ def measure(
         else:
             chosen = torch.arange(len(channel.low)) if inputs is None else torch.tensor(inputs)
             sensitivity, parts = counted_edges(channel, in_bins, out, chosen.to(device), seed)
+        edges = (parts, sensitivity, bool(channel.units), in_range, out_range)
         if channel.units and len(channel.low) == parts.numel() == 1:
-            return Measurement(float(parts), 0.0, parts, sensitivity, True)  # one edge is the whole
+            return Measurement(float(parts), 0.0, *edges)  # one edge is the whole
         try:
             ei, stderr = whole_ei(Sampler(channel, in_bins, out, held, seed), tolerance, max_samples)
         except Unresolved as reason:
-            return Measurement(math.nan, math.nan, parts, sensitivity, bool(channel.units), str(reason))
-    return Measurement(ei, stderr, parts, sensitivity, bool(channel.units))
+            return Measurement(math.nan, math.nan, *edges, str(reason))
+    return Measurement(ei, stderr, *edges)
 
 
 def _check(layer: nn.Module, in_bins: int, out_bins: int, overflow: str, tolerance: float) -> None:
@@ -172,16 +180,21 @@ def _ranges(
     paper = PAPER_RANGES.get(type(last))
     if example is not None:
         if in_range is None:
-            in_range = checked_range("the example's range", (float(example.min()), float(example.max())))
+            in_range = _range_of("inputs", example)
         if out_range is None and type(last) not in (nn.Sigmoid, nn.Tanh):
-            span = nn.Sequential(*copy.deepcopy([layer, activation])).eval().to(example.device)
-            y = span(example.clone())
-            out_range = checked_range("the range of the example's outputs", (float(y.min()), float(y.max())))
+            span = frozen_copy(nn.Sequential(layer, activation)).to(example.device, torch.float32)
+            out_range = _range_of("outputs", span(example.clone()))
     out_range = paper if out_range is None else out_range
     if out_range is None:
         raise UserError(f"the range of outputs after {type(last).__name__} is unknown: give `out_range` or `example`")
     out_range = checked_range("out_range", out_range)
     return checked_range("in_range", (paper or out_range) if in_range is None else in_range), out_range
+
+
+def _range_of(what: str, values: Tensor) -> Range:
+    if values.min() == values.max():
+        raise ConstantOnExample(f"the range of the example's {what} is empty: all are {float(values.min()):g}")
+    return checked_range(f"the range of the example's {what}", (float(values.min()), float(values.max())))
 
 
 def _units(name: str, chosen: Sequence[int], count: int) -> list[int]:

@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from pipeline.data.dataset import Dataset
+from pipeline.ei.layer import COLUMNS
 from pipeline.run import Finished, Row, Run, Summary
 
 COMMON = ("spacing", "examples", "learning_rate", "bins", "overflow", "tolerance")
 EDGES = (("sigmoid", "clip"), ("tanh", "clip"), ("relu", "clip"), ("relu", "drop"))
-MEASURES = ("ei", "ei_stderr", "ei_parts", "sensitivity", "degeneracy", "phi", "missing")
 
 
 def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run]:
@@ -76,7 +76,7 @@ def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], par
             summary.table += [
                 names
                 | {"step": point["step"], "layer": layer, "inputs": sizes[layer - 1], "outputs": sizes[layer]}
-                | {name: point.get(f"layer{layer}/{name}") for name in MEASURES}
+                | {name: point.get(f"layer{layer}/{name}") for name in COLUMNS}
                 | {
                     f"{split}_{name}": point[f"{split}/{name}"]
                     for split in ("train", "test")

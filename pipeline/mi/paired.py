@@ -63,7 +63,7 @@ def estimate(
 ) -> Estimate:
     """I(x;y) in bits, from arrays whose rows are independent pairs.
 
-    Every column is standardised to normal scores, so no monotone change of a column matters. Five critics each
+    Every column is standardised to normal scores, so a monotone change of a column hardly matters. Five critics each
     train on 70% of the pairs, stop on another 10%, and are scored on the remaining fifth. Where a ColumnCritic
     does better on that 10%, it is scored instead.
 
@@ -173,4 +173,6 @@ def _normal_scores(name: str, values: Any) -> Tensor:
 def _normal_column(column: np.ndarray) -> Tensor:
     _, position, counts = np.unique(column, return_inverse=True, return_counts=True)
     scores = torch.special.ndtri(torch.from_numpy((counts.cumsum() - counts / 2) / len(column)))[position]
-    return ((scores - scores.mean()) / scores.std().clamp_min(1e-9)).float()
+    scores, plain = ((v - v.mean()) / v.std().clamp_min(1e-30) for v in (scores, torch.tensor(column)))
+    # A column that is normal already stays as it is: the noise of ranks would hide a fine linear relation.
+    return (plain if (scores - plain).square().mean() < 15 / len(column) else scores).float()

@@ -120,13 +120,14 @@ def _networks(out: Section, table: pd.DataFrame, tables: Tables) -> None:
             if network in main
         }
 
-    out.figure(
-        "convergence",
-        figures.convergence(of_main("convergence")),
-        "Plain counting on a trained layer, less the EI from nested sampling. Counting stays high until the "
-        "samples far "
-        "outnumber the input cells. The paper's extrapolation, A/s^α + C, is fitted to the last three counts.",
-    )
+    if resolved := {name: rows for name, rows in of_main("convergence").items() if rows["ei"].notna().all()}:
+        out.figure(
+            "convergence",
+            figures.convergence(resolved),
+            "Plain counting on a trained layer, less the EI from nested sampling. Counting stays high until the "
+            "samples far "
+            "outnumber the input cells. The paper's extrapolation, A/s^α + C, is fitted to the last three counts.",
+        )
     out.heading("Which edges matter")
     out.figure(
         "ablation",

@@ -7,6 +7,8 @@ import secrets
 import shutil
 import site
 import socket
+import subprocess
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -55,8 +57,9 @@ def connect(address: str, data_bytes: int, user_files: list[Path]) -> Iterator[P
     import ray
 
     # Not under TMPDIR, which may be long: a socket's path stops at 107 bytes.
-    with tempfile.TemporaryDirectory(prefix="infosweep-", dir="/tmp", ignore_cleanup_errors=True) as name:
-        scratch = Path(name)
+    scratch = Path(tempfile.mkdtemp(prefix="infosweep-", dir="/tmp")).resolve()
+    reaper = [sys.executable, "-m", "pipeline.sweep.reaper", str(scratch)]
+    with subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True):
         options = {"logging_level": logging.CRITICAL, "log_to_driver": False}
         try:
             if address:

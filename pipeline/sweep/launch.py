@@ -57,7 +57,7 @@ def launch(address: str, detach: bool, stop: bool) -> None:
     if info.status != "SUCCEEDED":
         ticket.unlink()
         raise UserError(f"job {job} ended as {info.status}. Its finished runs stay on the head node.")
-    _fetch(address, info.driver_node_id, job)
+    _fetch(client, info.driver_node_id, job)
     ticket.unlink()
     print(f"Fetched the results and {REPORTS / 'report.pdf'}. `dvc repro` now records them, and trains nothing.")
 
@@ -101,11 +101,13 @@ async def _follow(client: Any, job: str) -> None:
         print(text, end="", flush=True)
 
 
-def _fetch(address: str, node: str, job: str) -> None:
-    from ray.util.state import get_log
-
+def _fetch(client: Any, node: str, job: str) -> None:
+    # Ray's own get_log wants the cluster's internal address, which a laptop cannot reach.
+    query = {"node_id": node, "filename": f"{job}.tar", "lines": -1}
+    response = client._do_request("GET", "/api/v0/logs/file", params=query, stream=True)
+    response.raise_for_status()
     with tempfile.TemporaryFile() as file:
-        file.writelines(get_log(address, node_id=node, filename=f"{job}.tar", encoding=None))
+        file.writelines(response.iter_content(2**20))
         file.seek(0)
         with tarfile.open(fileobj=file) as archive:
             for folder in (RESULTS, REPORTS / "figures"):

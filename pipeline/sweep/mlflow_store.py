@@ -62,10 +62,14 @@ def serve(port: int) -> None:
     if not os.environ.get("MLFLOW_TRACKING_URI") and not (home() / "mlflow.db").exists():
         raise UserError(f"{home()} has no mlflow.db. Run `dvc repro` first, or change to a workspace")
     client, _ = open_client()
-    print(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C stops it.", flush=True)
+    print("MLflow is starting. Ctrl-C stops it.", flush=True)
+    for found in client.search_experiments(filter_string="name != 'Default'"):
+        # MLflow's own front page leads to chat traces, not to runs.
+        page = f"experiments/{found.experiment_id}/runs?workflowType=machine_learning"
+        print(f"  {found.name}: http://127.0.0.1:{port}/#/{page}", flush=True)
     environment = os.environ | {
         "MLFLOW_BACKEND_STORE_URI": client.tracking_uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    os.execve(sys.executable, [sys.executable, *command], environment)
+    os.execve(sys.executable, [sys.executable, *command, "--uvicorn-opts", "--log-level warning"], environment)

@@ -16,12 +16,15 @@ from pipeline.sweep import outbox
 from pipeline.sweep.mlflow_store import open_client
 from pipeline.sweep.store import Store
 
+PARENT = "mlflow.parentRunId"
+
 
 @dataclass
 class Entry:
     run_id: str
     started: int
     finished: bool
+    parent: str | None = None
     points: int = 0  # of its curve that have been sent
 
 
@@ -68,8 +71,10 @@ class Tracker:
         """Sends all that the store holds, ends the parent, and clears the outbox."""
         for key in sweep["runs"]:
             self.finished(key)
-            if key in self.children and not self.children[key].finished:
-                self.client.set_terminated(self.children[key].run_id, "KILLED")
+            if (child := self.children.get(key)) and not child.finished:
+                self.client.set_terminated(child.run_id, "KILLED")
+            if child and child.parent != self.parent.run_id:  # so that the latest sweep shows all its runs
+                self.client.set_tag(child.run_id, PARENT, self.parent.run_id)
         folder = outbox.folder_of(sweep)
         self.client.log_artifacts(self.parent.run_id, str(folder / "artifacts"))
         self._log(self.parent, [{"step": 0, **sweep.get("headline", {})}])
@@ -81,18 +86,13 @@ class Tracker:
     def _child(self, key: str) -> Entry:
         if key not in self.children:
             run = self.sweep["runs"][key]
-            tags = {
-                "mlflow.parentRunId": self.parent.run_id,
-                "key": key,
-                "code": self.sweep["code"],
-                "data": run["data"],
-            }
+            tags = {PARENT: self.parent.run_id, "key": key, "code": self.sweep["code"], "data": run["data"]}
             self.children[key] = self._create(run["name"], tags)
         return self.children[key]
 
     def _create(self, name: str, tags: dict[str, str]) -> Entry:
         info = self.client.create_run(self.experiment, tags=tags, run_name=name).info
-        return Entry(info.run_id, info.start_time, False)
+        return Entry(info.run_id, info.start_time, False, tags.get(PARENT))
 
     def _entries(self, condition: str, tag: str) -> dict[str, Entry]:
         entries: dict[str, Entry] = {}
@@ -100,7 +100,9 @@ class Tracker:
         while True:
             page = self.client.search_runs([self.experiment], condition, max_results=500, page_token=token)
             for run in page:
-                entry = Entry(run.info.run_id, run.info.start_time, run.info.status == "FINISHED")
+                entry = Entry(
+                    run.info.run_id, run.info.start_time, run.info.status == "FINISHED", run.data.tags.get(PARENT)
+                )
                 # A request that was retried after its answer got lost leaves an unfinished twin.
                 pair = sorted([entries.setdefault(run.data.tags[tag], entry), entry], key=lambda e: not e.finished)
                 entries[run.data.tags[tag]] = pair[0]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.data.dataset import Dataset
+from pipeline.data.dataset import Dataset, entropy_bits
 from pipeline.fingerprint import code_fingerprint
 from pipeline.run import Finished, Row, Run, Summary
 from pipeline.seeds import best_setting, whole_settings
@@ -76,6 +76,9 @@ def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run
     settings = params["views"]
     common = {name: settings[name] for name in (*TRAINING, *LABELS)} | {"precision": params["precision"]}
     cases = [(home, *case) for case in _settings(settings) if (home := home_of(case[0], datasets))]
+    if known := settings["families"]["known"]:  # the claimed sweet spot is always among the settings
+        entropy = entropy_bits(datasets["main"].train.y)
+        cases += [("main", "known", round(entropy, 2), {})] * all(abs(bits - entropy) > 0.1 for bits in known)
     for name in dict.fromkeys(case[0] for case in cases):
         cases += [
             (name, "control", "raw", {"steps": 0, "version": "raw"}),

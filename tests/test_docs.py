@@ -1,0 +1,35 @@
+"""The Python examples in the docs run, and do what their text says."""
+
+import re
+
+import pytest
+import torch
+from workspaces import ROOT
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def run(code):
+    torch.manual_seed(0)
+    exec(code, names := {})
+    return names
+
+
+def test_the_saved_model_loads_and_predicts(smoke, monkeypatch):
+    monkeypatch.chdir(smoke.path)
+    assert run(examples("vib.md")[0])["model"].classes == list("0123456789")
+
+
+def test_the_bottleneck_in_a_plain_model():
+    names = run(examples("vib.md")[1])
+    assert (names["head"](names["z"]).argmax(1) == names["y"]).float().mean() > 0.95 and names["rate"].mean() < 15
+
+
+def test_estimate():
+    assert run(examples("views.md")[1])["result"].bits == pytest.approx(1.5, abs=0.1)
+
+
+def test_ei():
+    assert run(examples("ei.md")[0])["found"].ei_stderr <= 0.01
