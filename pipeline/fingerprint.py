@@ -28,14 +28,14 @@ def digest(content: Any) -> str:
 def closure(module: str, root: Path = PACKAGE.parent) -> dict[str, Path]:
     """The module, and every module under `root` that it imports, directly or not."""
     found: dict[str, Path] = {}
-    queue = [module]
+    queue, ours = [module], root == PACKAGE.parent
     while queue:
         name = queue.pop()
         path = root / f"{name.replace('.', '/')}.py"
-        if root != PACKAGE.parent:  # a user's packages run their __init__; ours only re-export
+        if not ours:  # a user's packages run their __init__; ours only re-export
             path = path if path.is_file() else path.with_suffix("") / "__init__.py"
             queue += filter(None, [name.rpartition(".")[0]])
-        inside = name.startswith("pipeline.") == (root == PACKAGE.parent and module.startswith("pipeline."))
+        inside = (name.split(".")[0] == "pipeline") == ours
         if name not in found and inside and not name.startswith(PLUMBING) and path.is_file():
             found[name] = path
             queue += _parse(path.read_bytes(), f"{name}.__init__" if path.stem == "__init__" else name)[1]

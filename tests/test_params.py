@@ -62,7 +62,7 @@ def test_a_fingerprint_follows_a_users_package(tmp_path):
 
 def test_a_studys_key_covers_its_maths_and_no_figure_or_plan():
     modules = set(closure("pipeline.vib.runs"))
-    assert {"pipeline.vib.train", "pipeline.pack.adam", "pipeline.mi.infonce"} <= modules
+    assert {"pipeline.vib.train", "pipeline.pack.adam", "pipeline.mi.encoder_bounds"} <= modules
     assert not any(
         name.startswith(("pipeline.report", "pipeline.ei", "pipeline.views", "pipeline.vib.study")) for name in modules
     )

@@ -3,16 +3,17 @@
 It finds sharp edges and folds between a few of many columns, which a network learns poorly from few pairs.
 """
 
-import math
-
 import torch
 from torch import Tensor
 
+from pipeline.mi.infonce import infonce
+
 CELLS, COARSE = 96, 8
 # Smoothing in cells, along the rising diagonal and along the falling one. A ridge keeps its edges that way.
-BANDWIDTHS = ((0.5, 0.5), (1, 1), (2, 2), (4, 4), (8, 8), (4, 0.6), (12, 0.6), (6, 1.2), (16, 1.2), (10, 2.5))
+BANDWIDTHS = ((0.5, 0.5), (1, 1), (2, 2), (4, 4), (8, 8), (20, 20), (4, 0.6), (12, 0.6), (6, 1.2), (16, 1.2), (10, 2.5))
 FLOOR = 0.002  # of the density under independence
 MAX_COLUMNS = 128
+JUDGED = 1000  # validation pairs
 
 
 class ColumnCritic:
@@ -27,17 +28,20 @@ class ColumnCritic:
         def smooth(table: Tensor) -> Tensor:
             return torch.fft.irfft2(torch.fft.rfft2(table, padded) * kernels)[:, :CELLS, :CELLS].clamp_min(1e-9)
 
+        total = best = x.new_zeros(())
         for i, j in _strongest_pairs(x_train, y_train):
             counts = (x_train[:, i] * CELLS + y_train[:, j]).bincount(minlength=CELLS**2).view(CELLS, CELLS)
             independent = torch.outer(counts.sum(1), counts.sum(0)) / len(train)
             ratio = smooth(counts.float()) / smooth(independent)
             ratio /= (ratio * independent).sum((1, 2), keepdim=True) / len(train)
             tables = ((1 - FLOOR) * ratio + FLOOR).log()
-            gains = tables[:, x_val[:, i], y_val[:, j]]
-            best = gains.mean(1).argmax()
-            if gains[best].mean() > gains[best].std() / math.sqrt(len(val)):
+            table = tables[tables[:, x_val[:, i], y_val[:, j]].mean(1).argmax()]
+            # Judged with those before it, so that what two pairs share is not counted twice.
+            widened = total + table[:, y_val[:JUDGED, j]].index_select(0, x_val[:JUDGED, i])
+            if (bound := infonce(widened)) > best:
+                total, best = widened, bound
                 self.pairs.append((i, j))
-                self.tables.append(tables[best])
+                self.tables.append(table)
 
     def scores(self, x: Tensor, y: Tensor) -> Tensor:
         x, y = _cells(x), _cells(y)

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pipeline.mi.infonce import infonce
-
 PRIOR_SHARES = (0.001, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0)
 
 
@@ -28,12 +26,15 @@ def encoder_bounds(mean: Tensor, scale: Tensor, noise: Tensor) -> Bounds:
     z = mean + scale * noise
     precision = scale**-2
     constants = (mean.square() * precision + 2 * scale.log()).sum(1)
-    log_p = -0.5 * (z.square() @ precision.T - 2 * z @ (mean * precision).T + constants)  # [i, j]: z_i given x_j
+    terms = torch.cat([-0.5 * precision, mean * precision], 1)
+    log_p = torch.addmm(-0.5 * constants, torch.cat([z.square(), z], 1), terms.T)  # [i, j]: z_i given x_j
     own = -0.5 * (noise.square() + 2 * scale.log()).sum(1)  # the diagonal, without cancellation
-    log_p.diagonal().copy_(own)
-    lower = float(infonce(log_p)) / math.log(2)
+    # Only the differences need float64, and exp is slow where it underflows.
+    peak = log_p.fill_diagonal_(-math.inf).amax(1)
+    rest = log_p.sub_(peak.unsqueeze(1)).float().clamp_(min=-60).exp_().sum(1).log() + peak
+    lower = float((own - torch.logaddexp(own, rest)).mean()) / math.log(2) + math.log2(len(z))  # InfoNCE
 
-    others = log_p.fill_diagonal_(-math.inf).logsumexp(1) - math.log(len(z) - 1)
+    others = rest - math.log(len(z) - 1)
     shares = z.new_tensor(PRIOR_SHARES).unsqueeze(1)
     log_q = torch.logaddexp(shares.log() - 0.5 * z.square().sum(1), (1 - shares).log() + others)
     return Bounds(lower, (own - log_q).mean(1) / math.log(2))

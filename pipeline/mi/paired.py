@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from pipeline.errors import UserError
 from pipeline.mi.columns import ColumnCritic
+from pipeline.mi.gaussian import canonical_fit
 from pipeline.mi.infonce import held_out_bits, infonce, is_saturated
 from pipeline.pack.adam import Adam
 from pipeline.pack.layers import MLP
@@ -42,7 +43,7 @@ class Critic(nn.Module):
 
     def __init__(self, seeds: Seeds, x: Tensor, y: Tensor, train: Tensor, val: Tensor, hidden: int) -> None:
         super().__init__()
-        fits = [_canonical(x, y, *rows) for rows in zip(train[:, :FITTED_ROWS], val)]
+        fits = [canonical_fit(x, y, *rows) for rows in zip(train[:, :FITTED_ROWS], val)]
         self.x_axes, self.y_axes, self.correlation = (torch.stack(part) for part in zip(*fits))
         self.gain = nn.Parameter(torch.ones(len(seeds), 1, 1, device=x.device))
         self.f = MLP(seeds, "f", [2 * x.shape[1], hidden, hidden, 32])
@@ -72,7 +73,7 @@ def estimate(
     0.5
     """
     loop = Loop(device)
-    x, y = _normal_scores("x", x).to(device), _normal_scores("y", y).to(device)
+    (x, x_sized), (y, y_sized) = _normal_scores("x", x, loop.device), _normal_scores("y", y, loop.device)
     if len(x) != len(y):
         raise UserError(f"x and y must be paired, but x has {len(x)} rows and y has {len(y)}")
     order = torch.randperm(len(x), generator=generator(seed, "folds")).to(device)
@@ -90,10 +91,13 @@ def estimate(
         first, second = critic(x[test].double(), y[test].double())
         folds = held_out_bits(first, second, pairs)
         for number in range(FOLDS):
-            rival = ColumnCritic(x, y, train[number, :FITTED_ROWS], val[number]).scores
-            on = {"val": val[number : number + 1], "test": test[number : number + 1]}
-            if held_out_bits(x[on["val"]], y[on["val"]], min(val.shape[1], VALIDATION_PAIRS), rival) > on_val[number]:
-                folds[number] = held_out_bits(x[on["test"]], y[on["test"]], pairs, rival)[0]
+            rival = ColumnCritic(x_sized, y_sized, train[number, :FITTED_ROWS], val[number]).scores
+            tuned, held = val[number, None], test[number, None]
+            if (
+                held_out_bits(x_sized[tuned], y_sized[tuned], min(val.shape[1], VALIDATION_PAIRS), rival)
+                > on_val[number]
+            ):
+                folds[number] = held_out_bits(x_sized[held], y_sized[held], pairs, rival)[0]
     bits = max(0.0, float(folds.mean()))
     return Estimate(bits, float(folds.std()) / math.sqrt(FOLDS), is_saturated(bits, pairs), math.log2(pairs))
 
@@ -132,26 +136,8 @@ def _with_sizes(x: Tensor) -> Tensor:
     return torch.cat([x, x.abs() - math.sqrt(2 / math.pi)], -1).float()
 
 
-def _canonical(x: Tensor, y: Tensor, train: Tensor, val: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Canonical axes and correlations, keeping as many pairs of axes as raise the validation likelihood."""
-
-    def whitener(values: Tensor) -> Tensor:
-        variances, axes = torch.linalg.eigh(values.T @ values / len(values))
-        return axes * variances.clamp_min(1e-9).rsqrt() * (variances > 1e-9)
-
-    x_train, y_train = x[train].double(), y[train].double()
-    x_white, y_white = whitener(x_train), whitener(y_train)
-    cross = x_white.T @ (x_train.T @ y_train / len(train)) @ y_white
-    left, correlation, right = torch.linalg.svd(cross, full_matrices=False)
-    x_axes, y_axes, correlation = x_white @ left, y_white @ right.T, correlation.clamp_max(1 - 1e-9)
-    u, v = x[val].double() @ x_axes, y[val].double() @ y_axes
-    spare = 1 - correlation**2
-    gains = 0.5 * (v.square() - (v - correlation * u).square() / spare - spare.log()).mean(0)
-    kept = torch.cat([gains.new_zeros(1), gains.cumsum(0)]).argmax()
-    return x_axes, y_axes, (correlation * (torch.arange(len(gains), device=x.device) < kept)).unsqueeze(0)
-
-
-def _normal_scores(name: str, values: Any) -> Tensor:
+def _normal_scores(name: str, values: Any, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The scores of every column, alone and beside those of each row's size."""
     try:
         array = np.asarray(values.detach().cpu().double() if isinstance(values, Tensor) else values, np.float64)
     except (TypeError, ValueError) as error:
@@ -164,10 +150,11 @@ def _normal_scores(name: str, values: Any) -> Tensor:
     if not np.isfinite(array).all():
         raise UserError(f"{name} holds NaN or infinite values, first in row {np.argwhere(~np.isfinite(array))[0, 0]}")
     scores = torch.stack([_normal_column(column) for column in array.T], 1)
-    if scores.shape[1] == 1:
-        return scores
-    # A row's overall size is one more column: heavy-tailed data shares much through it.
-    return torch.cat([scores, _normal_column(scores.square().sum(1).numpy()).unsqueeze(1)], 1)
+    # Heavy-tailed data shares much through a row's overall size. That is added, in scores and in the data's units.
+    deviations = np.abs(array - np.median(array, 0))
+    sizes = (scores.double().numpy(), deviations / np.maximum(np.quantile(deviations, 0.75, axis=0), 1e-100))
+    extra = [_normal_column(np.log1p(np.linalg.norm(size, axis=1))) for size in sizes if size.shape[1] > 1]
+    return scores.to(device), torch.column_stack([scores, *extra]).to(device)
 
 
 def _normal_column(column: np.ndarray) -> Tensor:
