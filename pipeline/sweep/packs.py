@@ -9,7 +9,8 @@ from pipeline.run import Run
 
 Pack = dict[str, Run]  # by key
 
-CPU_PACK_SECONDS = 10.0  # on a CPU a longer pack is no faster, and loses more when it is interrupted
+TRIAL_SECONDS = 0.05
+CPU_WORK = 20  # times a pack's fixed cost. A larger pack saves no more, and falls out of a CPU's cache
 
 
 def seconds(pack: Pack) -> float:
@@ -35,10 +36,10 @@ def make_packs(
         groups[json.dumps([run.dataset, run.shared], sort_keys=True)][key] = run
 
     share = sum(map(seconds, groups.values())) / workers
-    target = share if gpu else min(share / 3, CPU_PACK_SECONDS)
     for group in groups.values():
         first = next(iter(group.values()))
         work = seconds(group) - first.pack_seconds
+        target = share if gpu else min(share / 3, CPU_WORK * (first.pack_seconds + TRIAL_SECONDS))
         # Every further pack pays the fixed cost again: only idle workers make that worth more than a quarter.
         for_balance = min(
             math.ceil(work / target), max(int(work / (4 * first.pack_seconds + 1e-9)), round(work / share))

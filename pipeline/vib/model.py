@@ -55,7 +55,7 @@ class Model(nn.Module):
         # A baseline is the same network with its noise switched off.
         noisy = [float(member.method in STOCHASTIC) for member in members]
         self.register_buffer("noisy", torch.tensor(noisy, device=seeds.device).view(-1, 1, 1))
-        self.any_noisy = any(noisy)
+        self.any_noisy, self.all_noisy = any(noisy), all(noisy)
 
     def encode(self, x: Tensor, dropout: Callable[[Tensor, int], Tensor] | None = None) -> Posterior:
         """x is (members, batch, features), in the dtype that the products should run in."""
@@ -66,10 +66,11 @@ class Model(nn.Module):
         if noise is None or not self.any_noisy:
             z = posterior.mean.unsqueeze(1)
         else:
-            z = posterior.sample(noise.transpose(0, 1) * self.noisy).transpose(0, 1)
+            noise = noise.transpose(0, 1)
+            z = posterior.sample(noise if self.all_noisy else noise * self.noisy).transpose(0, 1)
         return self.decoder(z.flatten(1, 2).to(dtype)).unflatten(1, z.shape[1:3])
 
 
 def centred(x: Tensor, image: bool) -> Tensor:
     """Pixels go from [0, 1] to [-1, 1]; other data is standardised already."""
-    return x * 2 - 1 if image else x
+    return (x * 2).sub_(1) if image else x

@@ -56,6 +56,8 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop) 
     averaged: list[Tensor] = list(average.parameters())
     optimiser = Adam(weights, betas=(design.momentum, 0.999))
     inputs, labels = loop.tensor(data.train.x).flatten(1), loop.tensor(data.train.y)
+    if design.task != "reconstruct":  # there they are the targets too
+        inputs = inputs.to(loop.dtype)
     batches = Batches(seeds, len(inputs), design.batch)
 
     for step in loop.steps("train", design.steps, model, average, optimiser):

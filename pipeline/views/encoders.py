@@ -59,9 +59,9 @@ class Encoders(nn.Module):
         return [code * (code.square().sum(-1, keepdim=True) * self.temperature + 1e-12).rsqrt() for code in codes]
 
     def bound(self, first: Tensor, second: Tensor) -> Tensor:
-        """(members,) I_NCE of one batch, in nats."""
-        one, two = self(first, second)
-        return infonce(one @ two.mT)
+        """(members,) I_NCE of one batch, in nats, with products in the dtype of the views."""
+        one, two = (code.to(first.dtype) for code in self(first, second))
+        return infonce((one @ two.mT).float())
 
 
 def train(encoders: Encoders, pairs: Callable[[int], Sequence[Tensor]], design: Design, loop: Loop) -> None:

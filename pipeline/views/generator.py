@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.mi.infonce import infonce
 from pipeline.pack.adam import Adam
 from pipeline.pack.layers import MLP
 from pipeline.pack.loop import Loop, member_rows
@@ -104,8 +103,7 @@ def learn_views(
         with torch.set_grad_enabled(step >= WARM_UP_SHARE * total):
             made = generator(torch.stack([x.index_select(0, picked) for x, picked in zip(train, rows)]))
         free, tagged = made.split([unlabelled.size, labelled.size], 1)
-        one, two = critic(*halves(free, -mi_weight))
-        bound = infonce(one @ two.mT)
+        bound = critic.bound(*halves(free, -mi_weight))
         fits = [
             functional.cross_entropy(classifier(view).mT, labels[known], reduction="none").mean(1)
             for classifier, view in zip(classifiers, halves(tagged, supervised))

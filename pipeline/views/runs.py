@@ -63,7 +63,11 @@ class Source:
         self, part: str, split: str, rows: Tensor | slice, step: int = 0, dtype: torch.dtype = torch.float32
     ) -> list[Tensor]:
         """The views, each of (members, rows, ...)."""
-        return [torch.stack([view.to(dtype) for view in side]) for side in zip(*self.each(part, split, rows, step))]
+        sides = []
+        for views in zip(*self.each(part, split, rows, step)):
+            sides.append(views[0].new_empty(len(views), *views[0].shape, dtype=dtype))
+            torch._foreach_copy_(list(sides[-1]), views)  # casts and stacks in one pass
+        return sides
 
 
 def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
