@@ -53,7 +53,8 @@ class Level:
 
     @property
     def variance(self) -> float:
-        return float(np.var(self.values, ddof=1))
+        """Of one replicate, on the high side: it comes from few of them, and sampling stops when it looks low."""
+        return 1.2 * float(np.var(self.values, ddof=3))
 
 
 class Sampler:
@@ -195,7 +196,7 @@ def whole_ei(sampler: Sampler, tolerance: float, max_samples: int) -> tuple[floa
 
 def _total_entropy(sampler: Sampler, budget: float, most: int) -> tuple[float, float]:
     """H(Y) and its variance, from ever more samples until that variance is within the budget."""
-    size = PILOT
+    size = min(PILOT, POOL_ELEMENTS // sampler.width + 1)
     while True:
         sampler.count_up_to(size)
         size = len(sampler.codes)
