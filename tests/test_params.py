@@ -6,7 +6,7 @@ from pipeline.fingerprint import closure, code_fingerprint
 from pipeline.workspace import preset_params
 
 
-@pytest.mark.parametrize("preset, steps", [("smoke", 300), ("default", "auto"), ("paper", 14700)])
+@pytest.mark.parametrize("preset, steps", [("smoke", 300), ("default", "auto"), ("paper", 34200)])
 def test_presets_are_valid(preset, steps):
     assert params.checked(preset_params(preset))["vib"]["steps"] == steps
 

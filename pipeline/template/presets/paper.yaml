@@ -1,12 +1,12 @@
 # The papers' networks on full MNIST, with larger grids. Meant for a GPU or a cluster.
-data: { mnist: download, side: 28, validation: 0.02 }
+data: { mnist: download, side: 28, validation: 0.05 }
 vib:
   betas: [0, 1.0e-8, 1.0e-7, 1.0e-6, 1.0e-5, 1.0e-4, 0.001, 0.01, 0.1, 1.0]
   hidden: [1024, 1024]
   bottleneck: 256
-  steps: 14700 # 25 epochs, as in the first author's later notebook. The paper has 200 at 1.0e-4
+  steps: 34200 # 60 epochs, where the paper has 200 at half this learning rate
   learning_rate: 2.0e-4
-  final_rate_share: 0.53 # 0.95 every two epochs
+  final_rate_share: 0.2
   momentum: 0.5
   averaging: 0.999
   train_samples: 12
