@@ -43,8 +43,8 @@ def defaults() -> tuple[dict[str, Any], dict[str, Dataset]]:
     }
 
 
-def packed(runs: list[Run]) -> list[list[Run]]:
-    """As the sweep would pack them for two cores, or for one GPU."""
+def packed(runs: list[Run], wanted: Callable[[Run], bool]) -> list[list[Run]]:
+    """The wanted runs, as a stage would pack them among all its runs for two cores, or for one GPU."""
     gpu = DEVICE.type == "cuda"
     packs = make_packs({run.name: run for run in runs}, 1 if gpu else 2, 2**33 if gpu else 2**30, 256, gpu)
-    return [list(pack.values()) for pack in packs]
+    return [chosen for pack in packs if (chosen := list(filter(wanted, pack.values())))]

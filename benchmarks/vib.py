@@ -48,13 +48,13 @@ def main() -> None:
     params, datasets = defaults()
     data = datasets["main"]
     x, y = torch.tensor(data.test.x, device=DEVICE).flatten(1), torch.tensor(data.test.y, device=DEVICE)
-    runs = [run for run in study.plan(params, datasets) if run.own["method"] == "vib"]
+    runs = study.plan(params, datasets)
     design, rows = Design(**runs[0].shared), []
     warm = dataclasses.replace(design, steps=20)
     plain(data, warm, Member(**runs[0].own))
     train(data, warm, [Member(**runs[0].own)], Loop(DEVICE))
 
-    for pack in packed(runs):
+    for pack in packed(runs, lambda run: run.own["method"] == "vib"):
         members = [Member(**run.own) for run in pack]
         seconds, model = timed(train, data, design, members, Loop(DEVICE))
         errors = (model.decode(posteriors(model, x), None)[:, 0].argmax(-1) != y).float().mean(1).tolist()
@@ -67,7 +67,7 @@ def main() -> None:
     print((100 * table.pivot_table("error", "beta", "way", ["mean", "std"])).round(1).to_string())
     total = table.groupby("way")["seconds"].sum()
     print(
-        f"vib: {len(runs)} runs in {total['packs']:.1f} s, plain {total['plain']:.1f} s: "
+        f"vib: {len(rows) // 2} runs in {total['packs']:.1f} s, plain {total['plain']:.1f} s: "
         f"{total['plain'] / total['packs']:.2f} times faster"
     )
 

@@ -1,7 +1,6 @@
 """The default sweeps of three families in packs, against a plain loop over one run at a time.
 
-The plain loop augments whole batches with the same functions. Its time is training alone, while that of the packs
-includes I_NCE and every probe.
+The plain loop augments whole batches with the same functions, and probes with the same code. It measures no I_NCE.
 """
 
 import pandas as pd
@@ -20,8 +19,8 @@ from pipeline.views.runs import compute
 FAMILIES = ("augment", "patch", "colour")
 
 
-def plain(data: Dataset, design: Design, setting: float | str, seed: int) -> tuple[float, float]:
-    """(seconds of training, probe accuracy)"""
+def plain(data: Dataset, design: Design, setting: float | str, seed: int) -> float:
+    """The probe's accuracy."""
     torch.manual_seed(seed)
     generator, views = torch.Generator(DEVICE).manual_seed(seed), families.views(design.family, setting)
     prepare = families.prepare(design.family, setting, torch.tensor(data.train.x, device=DEVICE))
@@ -39,33 +38,31 @@ def plain(data: Dataset, design: Design, setting: float | str, seed: int) -> tup
         torch.arange(design.batch, device=DEVICE),
     )
 
-    def train() -> None:
-        for _ in range(design.steps):
-            first, second = views.draw(xs[0][torch.randperm(len(xs[0]), device=DEVICE)[: design.batch]], generator)
-            scores = functional.normalize(encoders[0](first)) @ functional.normalize(encoders[-1](second)).T
-            optimiser.zero_grad()
-            functional.cross_entropy(scores / design.temperature, targets).backward()
-            optimiser.step()
+    for _ in range(design.steps):
+        first, second = views.draw(xs[0][torch.randperm(len(xs[0]), device=DEVICE)[: design.batch]], generator)
+        scores = functional.normalize(encoders[0](first)) @ functional.normalize(encoders[-1](second)).T
+        optimiser.zero_grad()
+        functional.cross_entropy(scores / design.temperature, targets).backward()
+        optimiser.step()
 
-    seconds, _ = timed(train)
     with torch.no_grad():
         codes = [
             torch.cat([functional.normalize(f(v)) for f, v in zip(encoders, views.whole(x, generator))], 1)[None]
             for x in xs
         ]
     labels = [torch.tensor(getattr(data, name).y, device=DEVICE)[None] for name in SPLITS]
-    return seconds, float(probe(codes, labels, design.labels)[1])
+    return [float(probe(codes, labels, count)[1]) for count in (*design.label_counts, design.labels)][-1]
 
 
 def main() -> None:
     one_core()
     params, datasets = defaults()
     rows = []
-    for pack in packed([run for run in study.plan(params, datasets) if run.shared["family"] in FAMILIES]):
+    for pack in packed(study.plan(params, datasets), lambda run: run.shared["family"] in FAMILIES):
         data, design = datasets[pack[0].dataset], Design(**pack[0].shared)
         seconds, results = timed(compute, data, pack, Loop(DEVICE))
         rows += [("packs", design.family, seconds / len(pack), result.metrics["probe_accuracy"]) for result in results]
-        rows += [("plain", design.family, *plain(data, design, **run.own)) for run in pack]
+        rows += [("plain", design.family, *timed(plain, data, design, **run.own)) for run in pack]
     table = pd.DataFrame(rows, columns=["way", "family", "seconds", "accuracy"])
     print(table.pivot_table(["seconds", "accuracy"], "family", "way").round(3).to_string())
     total = table.groupby("way")["seconds"].sum()

@@ -27,14 +27,15 @@ def make_packs(
     runs: Mapping[str, Run], workers: int, memory: float, max_size: int, gpu: bool, begun: Iterable[Sequence[str]] = ()
 ) -> list[Pack]:
     """Longest first, so that the sweep ends with short packs. `begun` are the keys of packs with a checkpoint."""
-    left, packs = dict(runs), []
+    left, resumed = dict(runs), []
     for keys in begun:
         if all(key in left for key in keys):
-            packs.append({key: left.pop(key) for key in keys})
+            resumed.append({key: left.pop(key) for key in keys})
     groups: dict[str, Pack] = defaultdict(dict)
     for key, run in left.items():
         groups[json.dumps([run.dataset, run.shared], sort_keys=True)][key] = run
 
+    packs: list[Pack] = []
     share = sum(map(seconds, groups.values())) / workers
     for group in groups.values():
         first = next(iter(group.values()))
@@ -46,4 +47,9 @@ def make_packs(
         )
         fitting = max(1, min(max_size, int(memory / max(run.memory for run in group.values()))))
         packs += split(group, max(for_balance, math.ceil(len(group) / fitting)))
-    return sorted(packs, key=seconds, reverse=True)
+    packs.sort(key=seconds, reverse=True)
+    # The last of the long packs are halved, so that no worker is left alone with one.
+    long = [pack for pack in packs if seconds(pack) > max(share / 10, 8 * next(iter(pack.values())).pack_seconds)]
+    last = [] if gpu else long[workers:][-workers:]
+    packs = [part for pack in packs for part in split(pack, 2 if pack in last else 1)]
+    return resumed + sorted(packs, key=seconds, reverse=True)

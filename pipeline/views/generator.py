@@ -93,7 +93,8 @@ def learn_views(
         """The two views. The generator gets `pull` times their gradient."""
         x = x.to(loop.dtype, memory_format=torch.contiguous_format)
         if x.requires_grad:
-            x.register_hook(lambda gradient: gradient * pull.view(-1, *[1] * (x.ndim - 1)).to(x.dtype))
+            # A hook that named x would keep every step's x alive.
+            x.register_hook(pull.view(-1, *[1] * (x.ndim - 1)).to(x.dtype).mul)
         return list(x.split([1, shape[0] - 1], 2))
 
     total = design.generator_steps
