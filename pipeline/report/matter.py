@@ -73,7 +73,7 @@ def methods_section(claims: Sequence[Claim], studies: Mapping[str, Tables]) -> S
         out.table(
             "The rule behind each verdict, by its id in claims.json.",
             ["Claims", "Rule"],
-            [[", ".join(ids), rule] for rule, ids in rules.items()],
+            [["\n".join(ids), rule] for rule, ids in rules.items()],
             2,
         )
     out.table(

@@ -55,7 +55,8 @@ def plane(vib: pd.DataFrame, entropy: float) -> Figure:
     crosses(ax, vib, "beta", "train_rate_bits", "train_izy_bits", 2, label="train")
     means = crosses(ax, vib, "beta", "rate_bits", "izy_bits", 0, label="test")
     log_axis(ax.xaxis, rates)
-    label_points(ax, means, [short(beta) for beta in means.index])
+    named = means.iloc[:: 1 + len(means) // 8]
+    label_points(ax, named, [short(beta) for beta in named.index])
     ax.set(xlabel="rate, an upper bound on I(Z;X) (bits)", ylabel="lower bound on I(Z;Y) (bits)", xlim=rates[[0, -1]])
     ax.legend(loc="upper left")
     for series, (column, label) in enumerate(
@@ -82,7 +83,7 @@ def robustness(table: pd.DataFrame) -> Figure:
 
 
 def ellipses(table: pd.DataFrame, classes: list[str]) -> Figure:
-    figure, axes = panels(table["beta"].nunique(), height=2.4)
+    figure, axes = panels(table["beta"].nunique(), height=2.1)
     for ax, (beta, rows) in zip(axes, table.groupby("beta")):
         variances, directions = np.linalg.eigh(rows[["xx", "xy", "xy", "yy"]].to_numpy().reshape(-1, 2, 2))
         heights, widths = 2 * np.sqrt(5.99 * variances.clip(0)).T  # 95% of a two-dimensional normal
@@ -113,7 +114,7 @@ def ellipses(table: pd.DataFrame, classes: list[str]) -> Figure:
 
 def autoencoder(table: pd.DataFrame, arrays: Mapping[str, np.ndarray]) -> Figure:
     images = arrays["inputs"].ndim == 4
-    figure, axes = panels(3 if images else 1, 3 if images else 2)
+    figure, axes = panels(3 if images else 1, 3 if images else 2, 1.7)
     means = crosses(axes[0], table, "beta", "rate_bits", "distortion_bits")
     label_points(axes[0], means, [f"β = {beta:g}" for beta in means.index])
     axes[0].set(xlabel="rate (bits)", ylabel="distortion (bits)")

@@ -62,7 +62,10 @@ def inverted_u(families: Mapping[str, pd.DataFrame], entropies: Mapping[str, flo
         ]
         left, right = ax.get_xlim()
         pad = 0.03 * (right - left)
-        fences = [left, min(plateau) - pad, max(plateau) + pad, right]
+        shared = rows.groupby("setting")["mi_bits"].mean()
+        low, high = min(plateau) - pad, max(plateau) + pad
+        # A region that no setting reaches is left blank.
+        fences = [left if shared.min() < low else low, low, high, right if shared.max() > high else high]
         for (name, colour), start, stop in zip(REGIONS.items(), fences, fences[1:]):
             ax.axvspan(start, stop, color=colour, linewidth=0, zorder=0, label=name)
         ax.set(title=family, xlim=(left, right))
