@@ -6,12 +6,13 @@ from pathlib import Path
 
 from ray.cluster_utils import Cluster
 
-store = {"object_store_memory": 150 * 2**20}
-head = {"num_cpus": 0, "include_dashboard": True, "dashboard_port": int(sys.argv[1]), **store}
-cluster = Cluster(initialize_head=True, head_node_args=head)
-workers = [cluster.add_node(num_cpus=2, num_gpus=1, **store) for _ in range(2)]
-raylets = [node.all_processes["raylet"][0].process.pid for node in workers]
-Path("cluster.partial").write_text(json.dumps({"address": cluster.address, "raylets": raylets}))
-Path("cluster.partial").rename("cluster.json")
-sys.stdin.read()
-cluster.shutdown()
+if __name__ == "__main__":
+    store = {"object_store_memory": 150 * 2**20}
+    head = {"num_cpus": 0, "include_dashboard": True, "dashboard_port": int(sys.argv[1]), **store}
+    cluster = Cluster(initialize_head=True, head_node_args=head)
+    workers = [cluster.add_node(num_cpus=2, num_gpus=1, **store) for _ in range(2)]
+    raylets = [node.all_processes["raylet"][0].process.pid for node in workers]
+    Path("cluster.partial").write_text(json.dumps({"address": cluster.address, "raylets": raylets}))
+    Path("cluster.partial").rename("cluster.json")
+    sys.stdin.read()
+    cluster.shutdown()
