@@ -158,6 +158,7 @@ def test_own_table_with_awkward_names_and_an_own_family(tmp_path):
         "ei.networks.mnist-deep.activations=[]",
         "ei.networks.mnist.hidden=[32,32]",
         "ei.networks.mnist.checkpoints=1",
+        "ei.networks.mnist.control=false",
         options=("--data", "mine.csv", "--label", "species"),
     )
     example = re.search(r"```python\n(# my_views.py.*?)```", (ROOT / "docs/views.md").read_text(), re.DOTALL)[1]

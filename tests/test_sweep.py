@@ -39,7 +39,8 @@ def compute(data, pack, loop):
     return [Result({"seed": run.own["seed"]}) for run in pack]
 
 
-def test_a_pack_that_runs_out_of_memory_is_split():
+def test_a_pack_that_runs_out_of_memory_is_split(monkeypatch):
+    monkeypatch.setattr(torch, "set_flush_denormal", lambda on: None)  # it would outlast this test
     news = []
     worker.work(worker.Job(__name__), runs([0] * 7), None, {}, lambda results: news.append(list(results)))
     assert [len(keys) for keys in news] == [1, 2, 2, 2] and sorted(key for keys in news for key in keys) == sorted(
