@@ -79,6 +79,10 @@ def test_a_launched_job_returns_its_pdf(cluster):
     study.assert_whole("vib", "views")
     assert study.repro().stdout.count(" 0 to compute") == 2
 
+    study.run(*launch, "--detach", **cluster.env)
+    assert "Stopped infosweep-" in study.run(*launch, "--stop", **cluster.env).stdout
+    assert not (study.path / ".infosweep/launch.json").exists()
+
 
 @pytest.mark.faults
 def test_a_killed_node_costs_only_the_packs_in_flight(cluster):
