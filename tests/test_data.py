@@ -129,6 +129,20 @@ def test_a_column_left_out_of_an_array_stays_out_of_predictions(tmp_path):
     assert list(encode(load(tmp_path / "a.npz")[0].encoding, x).any(0)) == [False, True]
 
 
+@pytest.mark.parametrize("mark", ".,")
+def test_new_rows_are_read_as_the_training_file_was(tmp_path, mark):
+    plain = TABLE.assign(share=np.arange(60) * 7 % 20 / 100, rooms=["1", "2", None, "3+"] * 15)
+    typed = plain.assign(mass=grouped(mark)["mass"] + " €", share=[f"{share:.0%}" for share in plain["share"]])
+    path = written(tmp_path, typed.to_csv(index=False, sep=";", decimal=mark))
+    recipe = load(path)[0].encoding
+    expected, new = encode(recipe, plain), pd.read_csv(path, sep=";")
+    for rows in (new, new.set_axis([0] * 60), new.assign(mass=[*plain["mass"][:30], *new["mass"][30:]])):
+        np.testing.assert_allclose(encode(recipe, rows), expected, atol=1e-6)
+    np.testing.assert_allclose(encode(recipe, pd.read_csv(path, sep=";", nrows=3)), expected[:3], atol=1e-6)
+    with pytest.raises(UserError, match=r"'mass' must hold numbers .* not 'heavy'"):
+        encode(recipe, new.assign(mass="heavy"))
+
+
 def test_scaling_is_fitted_on_the_training_split_alone(tmp_path):
     data, found = load(written(tmp_path, CLEAN))
     held_out = np.concatenate(split_rows(pd.Index(data.classes).get_indexer(TABLE["species"]), 0.2, 0.2, 0)[1:])

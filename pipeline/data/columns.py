@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data.encoding import MAX_LEVELS, MISSING
+from pipeline.data.numbers import read_numbers
 from pipeline.errors import UserError
 
 FEW_VALUES = 12  # a column of numbers and words, such as 1, 2, 3+, is text if it has no more values than this
@@ -18,37 +19,6 @@ COUNTER_NAME = r"(?i:(^|[\W_])(key|index|idx|row|nr)\.?$|[\W_]no\.?$)|^[Nn]o\.?$
 def folded(name: str) -> str:
     """A name without its case, and without the spaces, underscores and invisible marks in it."""
     return re.sub(r"[\s_\ufeff\u200b]+", "", unicodedata.normalize("NFKC", name)).casefold()
-
-
-def _number_pattern(mark: str) -> str:
-    point, group = re.escape(mark), re.escape("," if mark == "." else ".")
-    whole = rf"\d+|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}"
-    return rf"[+-]?(({whole})({point}\d*)?|{point}\d+)([eE][+-]?\d+)?"
-
-
-def _bare(cells: pd.Series) -> pd.Series:
-    """Without currency and percent signs, and with one way to write a minus."""
-    cells = (
-        cells.str.normalize("NFKC").str.replace("−", "-").str.replace(r"^'|\s*[$€£¥%]\s*", "", regex=True).str.strip()
-    )
-    return cells.str.replace(r"^\((.+)\)$", r"-\1", regex=True).str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)
-
-
-def decimal_mark(sample: pd.DataFrame, delimiter: str, chosen: str) -> str:
-    """From the cells that are a number under one mark only. 1,234 is one under both."""
-    if chosen != "auto" or sample.empty:
-        return "." if chosen == "auto" else chosen
-    cells = _bare(pd.Series(sample.to_numpy().ravel(), dtype="str").dropna())
-    cells = cells[cells.str.contains("[.,]")]
-    point, comma = (cells.str.fullmatch(_number_pattern(mark)) for mark in ".,")
-    if (point != comma).any():
-        return "," if (comma & ~point).sum() > (point & ~comma).sum() else "."
-    doubtful = cells[point & (cells.str.contains(",") | (delimiter in (";", "\t")))]
-    if len(doubtful):
-        raise UserError(
-            f"in {doubtful.iloc[0]!r}, the mark may part decimals or thousands. Set data.decimal to '.' or ','"
-        )
-    return "."
 
 
 def clean_columns(
@@ -112,13 +82,11 @@ def _parsed(name: str, cells: pd.Series, mark: str) -> pd.Series:
 def _from_text(name: str, distinct: pd.Series, mark: str, lines: pd.Index, positions: np.ndarray) -> pd.Series:
     text = distinct.str.strip()
     text = text.mask(text.str.lower().isin(MISSING))
-    bare = _bare(text)
-    is_number, is_word = bare.str.fullmatch(_number_pattern(mark)), text.notna()
-    is_word &= ~is_number
+    numbers = read_numbers(text, mark)
+    is_word = text.notna() & numbers.isna()
     if not is_word.any():
-        digits = bare.str.replace(rf"[^\deE+\-{mark}]", "", regex=True).str.replace(mark, ".")
-        return digits.astype(np.float64) / np.where(text.str.contains("%"), 100, 1)
-    numeric = is_number | bare.str.fullmatch(_number_pattern("," if mark == "." else "."))
+        return numbers
+    numeric = numbers.notna() | read_numbers(text, "," if mark == "." else ".").notna()
     if numeric.sum() > max(FEW_VALUES, (text.notna() & ~numeric).sum()):
         first = int(is_word.to_numpy()[positions].argmax())
         raise UserError(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from pipeline.data.numbers import read_numbers
 from pipeline.errors import UserError
 
 _SPELLINGS = ("", "NA", "N/A", "NaN", "null", "None", "?", "-", "--", "–", "—", ".", "#N/A", "<NA>", "n.a.", "missing")
@@ -18,7 +19,7 @@ MAX_LEVELS = 32  # of a text column; rarer values get no input of their own
 CLIP = 10.0  # standard deviations: one wild cell must not throw a whole run
 
 
-def fit_table(table: pd.DataFrame, train_rows: np.ndarray) -> dict[str, Any]:
+def fit_table(table: pd.DataFrame, train_rows: np.ndarray, decimal: str) -> dict[str, Any]:
     """Numbers are standardised, and text becomes one input for each of its commonest values."""
     columns: list[dict[str, Any]] = []
     for name, column in table.items():
@@ -34,7 +35,7 @@ def fit_table(table: pd.DataFrame, train_rows: np.ndarray) -> dict[str, Any]:
         else:
             counts = _text(values).value_counts().sort_index().sort_values(ascending=False, kind="stable")
             columns.append({"name": name, "levels": sorted(counts.index[:MAX_LEVELS])})
-    return {"columns": columns}
+    return {"columns": columns, "decimal": decimal}
 
 
 def fit_series(train: np.ndarray) -> dict[str, Any]:
@@ -96,14 +97,14 @@ def _encode_table(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
         frame = pd.DataFrame(raw, columns=names)
     else:
         raise UserError(f"expected a DataFrame, or rows of {len(names)} values, not the shape {np.shape(raw)}")
+    frame = frame.reset_index(drop=True)
     x, position = np.empty((width(recipe), len(frame)), np.float32), 0
     for column in recipe["columns"]:
         values = frame[column["name"]]
         if "levels" in column:
-            codes = pd.Index(column["levels"]).get_indexer(_text(values))
-            block = codes == np.arange(len(column["levels"]))[:, None]
+            block = _one_hot(values, column["levels"])
         else:
-            numbers = _numbers(values).fillna(column["fill"]).to_numpy()
+            numbers = _numbers(values, recipe.get("decimal", ".")).fillna(column["fill"]).to_numpy()
             # A column that was constant in training stays at 0: its weights never learned anything.
             block = ((numbers - column["mean"]) / (column["scale"] or np.inf)).clip(-CLIP, CLIP)[None]
         x[position : position + len(block)] = block
@@ -111,13 +112,27 @@ def _encode_table(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
     return torch.from_numpy(x).T.contiguous().numpy()  # torch transposes in blocks, NumPy does not
 
 
-def _numbers(values: pd.Series) -> pd.Series:
-    try:
-        return (values if pd.api.types.is_numeric_dtype(values) else values.mask(values.isin(MISSING))).astype(
-            np.float64
+def _numbers(values: pd.Series, mark: str) -> pd.Series:
+    """Cells of text are read as those of the training file were."""
+    if pd.api.types.is_numeric_dtype(values):
+        return values.astype(np.float64)
+    values = values.astype(object)
+    written = values.map(lambda cell: isinstance(cell, str)).astype(bool)
+    text = values[written].astype("str").str.strip()
+    numbers = read_numbers(text, mark)
+    if len(words := text[numbers.isna() & ~text.str.lower().isin(MISSING)]):
+        raise UserError(
+            f"the column {values.name!r} must hold numbers with the decimal mark {mark!r}, not {words.iloc[0]!r}"
         )
-    except ValueError as error:
-        raise UserError(f"the column {values.name!r} must hold plain numbers: {error}") from None
+    return pd.to_numeric(values.mask(written)).astype(np.float64).fillna(numbers)
+
+
+def _one_hot(values: pd.Series, levels: list[str]) -> np.ndarray:
+    """(levels, rows)"""
+    block = pd.Index(levels).get_indexer(_text(values)) == np.arange(len(levels))[:, None]
+    if pd.api.types.is_float_dtype(values):  # as pandas reads a column of 1, 2, 3+ from rows that lack a 3+
+        block |= pd.to_numeric(levels, errors="coerce")[:, None] == values.to_numpy(np.float64)
+    return block
 
 
 def _text(values: pd.Series) -> pd.Series:

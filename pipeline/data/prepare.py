@@ -65,7 +65,7 @@ def split_and_encode(source: Source, settings: Mapping[str, Any]) -> Dataset:
     classes, y = classes_of(source.labels)
     rows = split_rows(y, settings["validation"], settings["test"], settings["seed"], source.test_rows)
     if isinstance(source.x, pd.DataFrame):
-        recipe = encoding.fit_table(source.x, np.sort(rows[0]))
+        recipe = encoding.fit_table(source.x, np.sort(rows[0]), source.decimal)
     elif source.kind == "series":
         recipe = encoding.fit_series(source.x[rows[0]])
     else:

@@ -19,6 +19,7 @@ class Source:
     labels: pd.Series
     test_rows: int = 0  # the last rows are the source's own test set
     notes: list[str] = field(default_factory=list)  # what was left out or filled in, and why
+    decimal: str = "."  # the mark of a table's numbers
 
 
 def check_limits(name: object, **sizes: int) -> None:

@@ -13,8 +13,9 @@ import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
-from pipeline.data.columns import clean_columns, decimal_mark, folded
+from pipeline.data.columns import clean_columns, folded
 from pipeline.data.encoding import MISSING
+from pipeline.data.numbers import decimal_mark
 from pipeline.data.source import Source, check_limits
 from pipeline.data.splits import label_text
 from pipeline.errors import UserError
@@ -36,7 +37,7 @@ def read_table(path: Path, settings: Mapping[str, Any]) -> Source:
     if labels.isna().any():
         frame, labels = frame[labels.notna()], labels.dropna()
     frame = clean_columns(frame, mark, settings["drop"], settings["keep"], notes)
-    return Source(f"{path.name}, labelled by {label.strip()}", "table", frame, labels, notes=notes)
+    return Source(f"{path.name}, labelled by {label.strip()}", "table", frame, labels, notes=notes, decimal=mark)
 
 
 def _label_column(path: Path, names: Sequence[str], label: str) -> str:
