@@ -118,6 +118,14 @@ def test_the_saved_model_predicts_as_it_was_scored(digits, tmp_path):
     assert np.mean(predicted != digits.test.y.astype(str)) == pytest.approx(result.metrics["test_error_mean_z"])
 
 
+@pytest.mark.parametrize("steps, learning_rate, diverged", [(1, 1e-3, False), (200, 5e-3, False), (200, 10.0, True)])
+def test_an_exploded_run_has_diverged_but_an_untrained_or_collapsed_one_has_not(digits, steps, learning_rate, diverged):
+    shared = dataclasses.asdict(DESIGN) | {"steps": steps, "learning_rate": learning_rate, "hidden": [256, 256]}
+    results = runs.compute(digits, [Run("", "", shared, dataclasses.asdict(member)) for member in MEMBERS], Loop())
+    assert all(math.isfinite(result.metrics["train_nll"]) for result in results)
+    assert [result.diverged for result in results] == [diverged] * len(MEMBERS)
+
+
 def test_the_autoencoder_trades_rate_for_distortion(digits):
     shared = dataclasses.asdict(DESIGN) | {"task": "reconstruct"}
     loose, tight = runs.compute(

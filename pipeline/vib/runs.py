@@ -20,6 +20,7 @@ from pipeline.vib.train import distortion, train
 ELLIPSES = 300
 PICTURES = 8
 RECONSTRUCTED_EXAMPLES = 2000
+EXPLODED = 10  # times the NLL of a uniform guess. Adam's steps are bounded, so weights explode without reaching NaN
 
 
 def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
@@ -40,7 +41,7 @@ def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
 
     finite = finite_members(*model.parameters())
     for index, (result, member) in enumerate(zip(results, members)):
-        result.diverged = not (finite[index] and math.isfinite(loop.curves[index][-1]["train/loss"]))
+        result.diverged |= not (finite[index] and math.isfinite(loop.curves[index][-1]["train/loss"]))
         if member.method == "vib":
             result.arrays = {name: weight[index].cpu().numpy() for name, weight in model.named_parameters()}
     return results
@@ -54,7 +55,8 @@ def _classifiers(model: Model, data: Dataset, seeds: Seeds, loop: Loop) -> list[
     for metrics, predicted in zip(member_rows(figures), predictions):
         wrong = y[predicted != y].bincount(minlength=len(data.classes)).tolist()
         classes = [{"class": c, "examples": n, "wrong": w} for c, n, w in zip(data.classes, examples, wrong)]
-        results.append(Result(metrics, tables={"classes": classes}))
+        exploded = metrics["train_nll"] > EXPLODED * math.log(len(data.classes))
+        results.append(Result(metrics, tables={"classes": classes}, diverged=exploded))
     return results
 
 
