@@ -10,6 +10,7 @@ from pipeline.errors import UserError
 from pipeline.run import Result, Run
 from pipeline.sweep import cluster, store, worker
 from pipeline.sweep.packs import make_packs
+from pipeline.sweep.tracking import Tracker
 
 SETTINGS = {"cpus_per_pack": 1, "gpus_per_pack": "auto", "memory_gb": "auto"}
 
@@ -67,3 +68,15 @@ def test_capacity():
     assert cluster.capacity(SETTINGS, nodes[:1], nodes[1:2] * 4).workers == 8  # an autoscaler's nodes count
     with pytest.raises(UserError, match=r"asks for 32 CPU and 1 GPU.*1 × \(16 CPU and 2 GPU\)"):
         cluster.capacity(SETTINGS | {"cpus_per_pack": 32}, nodes, [])
+
+
+def test_the_tracker_deletes_a_runs_unfinished_twins(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".infosweep").mkdir()
+    sweep = {"study": "vib", "id": "abc", "code": "c", "data": {}, "settings": {}, "runs": {}}
+    tracker = Tracker(sweep)
+    made = [tracker.client.create_run(tracker.experiment, tags={"code": "c", "key": k}).info.run_id for k in "aaabb"]
+    tracker.client.set_terminated(made[1])
+    children = Tracker(sweep).children
+    left = {run.info.run_id for run in tracker.client.search_runs([tracker.experiment], "tags.code = 'c'")}
+    assert children["a"].run_id == made[1] and left == {made[1], children["b"].run_id}

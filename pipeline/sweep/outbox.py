@@ -36,7 +36,7 @@ def flush() -> None:
         try:
             with FileLock(state() / f"{path.parent.name.rpartition('-')[0]}.lock", timeout=0):
                 if path.exists():
-                    Tracker(sweep := read_json(path)).close(sweep)
+                    Tracker(sweep := read_json(path)).close(sweep.get("headline"))
         except Timeout:
             continue
         except Exception as error:  # whatever MLflow's trouble, the results are safe in the store

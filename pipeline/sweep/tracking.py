@@ -67,19 +67,19 @@ class Tracker:
         self.client.set_terminated(entry.run_id)
         entry.finished = True
 
-    def close(self, sweep: outbox.Sweep) -> None:
-        """Sends all that the store holds, ends the parent, and clears the outbox."""
-        for key in sweep["runs"]:
+    def close(self, headline: Row | None) -> None:
+        """Sends all that the store holds, ends the parent, and clears the outbox. A failed sweep has no headline."""
+        for key in self.sweep["runs"]:
             self.finished(key)
             if (child := self.children.get(key)) and not child.finished:
                 self.client.set_terminated(child.run_id, "KILLED")
             if child and child.parent != self.parent.run_id:  # so that the latest sweep shows all its runs
                 self.client.set_tag(child.run_id, PARENT, self.parent.run_id)
-        folder = outbox.folder_of(sweep)
+        folder = outbox.folder_of(self.sweep)
         self.client.log_artifacts(self.parent.run_id, str(folder / "artifacts"))
-        self._log(self.parent, [{"step": 0, **sweep.get("headline", {})}])
+        self._log(self.parent, [{"step": 0, **(headline or {})}])
         if not self.parent.finished:
-            self.client.set_terminated(self.parent.run_id, "FINISHED" if "headline" in sweep else "FAILED")
+            self.client.set_terminated(self.parent.run_id, "FAILED" if headline is None else "FINISHED")
         (folder / "sweep.json").unlink()
         shutil.rmtree(folder)
 
@@ -96,22 +96,22 @@ class Tracker:
 
     def _entries(self, condition: str, tag: str) -> dict[str, Entry]:
         entries: dict[str, Entry] = {}
-        twins, token = [], None
+        found = [(tags[tag], entry) for tags, entry in self._search(condition)]
+        for name, entry in sorted(found, key=lambda pair: not pair[1].finished):
+            # A request that was retried after its answer got lost leaves an unfinished twin.
+            if entries.setdefault(name, entry) is not entry and not entry.finished:
+                self.client.delete_run(entry.run_id)
+        return entries
+
+    def _search(self, condition: str) -> Iterator[tuple[dict[str, str], Entry]]:
+        token = None
         while True:
             page = self.client.search_runs([self.experiment], condition, max_results=500, page_token=token)
             for run in page:
-                entry = Entry(
-                    run.info.run_id, run.info.start_time, run.info.status == "FINISHED", run.data.tags.get(PARENT)
-                )
-                # A request that was retried after its answer got lost leaves an unfinished twin.
-                pair = sorted([entries.setdefault(run.data.tags[tag], entry), entry], key=lambda e: not e.finished)
-                entries[run.data.tags[tag]] = pair[0]
-                twins += [pair[1]] * (pair[0] is not pair[1] and not pair[1].finished)
+                info, tags = run.info, run.data.tags
+                yield tags, Entry(info.run_id, info.start_time, info.status == "FINISHED", tags.get(PARENT))
             if not (token := page.token):
-                break
-        for twin in twins:
-            self.client.delete_run(twin.run_id)
-        return entries
+                return
 
     def _log(self, entry: Entry, points: list[Row], params: Row | None = None, tags: Row | None = None) -> None:
         from mlflow.entities import Metric, Param, RunTag
@@ -164,7 +164,7 @@ class LiveTracking:
             tracker = Tracker(self.sweep)
             for key, curve in iter(self.news.get, None):
                 tracker.finished(key) if curve is None else tracker.running(key, curve)
-            tracker.close(self.sweep)
+            tracker.close(self.sweep.get("headline"))
         except Exception as error:  # the outbox keeps the sweep
             outbox.warn(error)
 
