@@ -11,8 +11,9 @@ from torch import nn
 from benchmarks.timing import DEVICE, defaults, one_core, packed, timed
 from pipeline.data.dataset import Dataset
 from pipeline.pack.loop import Loop
+from pipeline.pack.random import Seeds
 from pipeline.vib import Bottleneck, study, vib_loss
-from pipeline.vib.evaluate import posteriors
+from pipeline.vib.evaluate import SAMPLES, classification
 from pipeline.vib.model import Design, Member
 from pipeline.vib.train import AVERAGE_EVERY, train
 
@@ -40,14 +41,22 @@ def plain(data: Dataset, design: Design, member: Member) -> nn.ModuleList:
         if step % AVERAGE_EVERY == 0:
             for kept, weight in zip(average.parameters(), model.parameters()):
                 kept.lerp_(weight.detach(), 1 - design.averaging**AVERAGE_EVERY)
-    return average.eval()
+    return average
+
+
+def plain_errors(model: nn.ModuleList, data: Dataset) -> list[float]:
+    """From samples of z, and from its mean."""
+    body, bottleneck, decoder = model
+    features = body(torch.tensor(data.test.x, device=DEVICE).flatten(1) * 2 - 1)
+    sampled = decoder(bottleneck.train()(features.expand(SAMPLES, -1, -1))[0]).softmax(-1).mean(0)
+    by_mean = decoder(bottleneck.eval()(features)[0])
+    return [float((scores.argmax(1).cpu().numpy() != data.test.y).mean()) for scores in (sampled, by_mean)]
 
 
 def main() -> None:
     one_core()
     params, datasets = defaults()
     data = datasets["main"]
-    x, y = torch.tensor(data.test.x, device=DEVICE).flatten(1), torch.tensor(data.test.y, device=DEVICE)
     runs = study.plan(params, datasets)
     design, rows = Design(**runs[0].shared), []
     warm = dataclasses.replace(design, steps=20)
@@ -57,14 +66,13 @@ def main() -> None:
     for pack in packed(runs, lambda run: run.own["method"] == "vib"):
         members = [Member(**run.own) for run in pack]
         seconds, model = timed(train, data, design, members, Loop(DEVICE))
-        errors = (model.decode(posteriors(model, x), None)[:, 0].argmax(-1) != y).float().mean(1).tolist()
-        rows += [("packs", member.strength, seconds / len(pack), error) for member, error in zip(members, errors)]
-        for member in members:
-            seconds, twin = timed(plain, data, design, member)
-            error = (twin[2](twin[1](twin[0](x * 2 - 1))[0]).argmax(1) != y).float().mean()
-            rows.append(("plain", member.strength, seconds, float(error)))
-    table = pd.DataFrame(rows, columns=["way", "beta", "seconds", "error"])
-    print((100 * table.pivot_table("error", "beta", "way", ["mean", "std"])).round(1).to_string())
+        figures, _ = classification(model, data, Seeds([member.seed for member in members], DEVICE), Loop(DEVICE))
+        for member, *errors in zip(members, figures["test_error"].tolist(), figures["test_error_mean_z"].tolist()):
+            rows.append(("packs", member.strength, seconds / len(pack), *errors))
+            plain_seconds, twin = timed(plain, data, design, member)
+            rows.append(("plain", member.strength, plain_seconds, *plain_errors(twin, data)))
+    table = pd.DataFrame(rows, columns=["way", "beta", "seconds", "error", "error_mean_z"])
+    print((100 * table.pivot_table(["error", "error_mean_z"], "beta", "way", ["mean", "std"])).round(1).to_string())
     total = table.groupby("way")["seconds"].sum()
     print(
         f"vib: {len(rows) // 2} runs in {total['packs']:.1f} s, plain {total['plain']:.1f} s: "
