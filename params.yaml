@@ -48,6 +48,8 @@ vib:
   learning_rate: 0.001 # of Adam
   final_rate_share: 1.0 # the learning rate decays exponentially to this share of itself
   momentum: 0.9 # Adam's first beta
+  second_momentum: 0.999 # and its second
+  initial_scale: 1.0 # of the encoder's starting weights, as a multiple of Xavier's
   averaging: 0.99 # decay of the running average of the weights, which is what gets evaluated
   train_samples: 1 # of z, for each example
   attacks:

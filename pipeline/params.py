@@ -103,6 +103,8 @@ class Vib(Block):
     learning_rate: Positive
     final_rate_share: Annotated[float, Field(gt=0, le=1)]
     momentum: Fraction
+    second_momentum: Fraction = 0.999
+    initial_scale: Positive = 1.0
     averaging: Fraction
     train_samples: Count
     attacks: Attacks

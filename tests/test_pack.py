@@ -18,7 +18,8 @@ from pipeline.vib.model import Design, Member, Model
 from pipeline.vib.train import train
 from pipeline.views import encoders
 
-DESIGN = Design("classify", [24], 6, steps=21, batch=32, averaging=0.0, precision="fp32")
+SCHEDULE = {"final_rate_share": 0.1, "momentum": 0.5, "second_momentum": 0.9, "initial_scale": 0.6}
+DESIGN = Design("classify", [24], 6, steps=21, batch=32, averaging=0.0, precision="fp32", **SCHEDULE)
 MEMBERS = [
     Member("vib", 0.01, 0),
     Member("none", 0.0, 1),
@@ -47,12 +48,14 @@ def assert_same_weights(first, second):
 def test_vib_member_equals_plain_torch(digits, index):
     member = MEMBERS[index]
     packed, seeds = train(digits, DESIGN, MEMBERS, Loop()), Seeds([member.seed])
-    start = Model(digits, DESIGN, [member], seeds)
+    start = Model(digits, dataclasses.replace(DESIGN, initial_scale=1.0), [member], seeds)
     encoder, decoder = twin(start.encoder), twin(start.decoder)
+    encoder.load_state_dict({name: 0.6 * weight for name, weight in encoder.state_dict().items()})
     weights = [*encoder.parameters(), *decoder.parameters()]
     strength = {member.method: member.strength}
     groups = [{"params": weights[::2], "weight_decay": strength.get("weight_decay", 0)}, {"params": weights[1::2]}]
-    optimiser = torch.optim.AdamW(groups, 1e-3, weight_decay=0)
+    optimiser = torch.optim.AdamW(groups, 1e-3, betas=(0.5, 0.9), weight_decay=0)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, 0.1 ** (1 / DESIGN.steps))
     x, y, batches = (
         torch.tensor(digits.train.x).flatten(1) * 2 - 1,
         torch.tensor(digits.train.y),
@@ -71,6 +74,7 @@ def test_vib_member_equals_plain_torch(digits, index):
         optimiser.zero_grad()
         (loss + strength.get("vib", 0) * rate - strength.get("confidence_penalty", 0) * entropy).backward()
         optimiser.step()
+        schedule.step()
     assert_same_weights(twin(packed.encoder, index), encoder)
     assert_same_weights(twin(packed.decoder, index), decoder)
 

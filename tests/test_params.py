@@ -36,6 +36,13 @@ def test_one_message_names_the_key(assignment, message):
     assert "\n" not in str(caught.value)
 
 
+@pytest.mark.parametrize("key", ["second_momentum", "initial_scale"])
+def test_params_without_an_optional_key_mean_its_default(key):
+    written = preset_params("default")
+    del written["vib"][key]
+    assert params.checked(written) == params.checked(preset_params("default"))
+
+
 def test_a_number_as_dvc_writes_it_is_a_number():
     assert params.checked(preset_params("default", ["vib.learning_rate=1e-05"]))["vib"]["learning_rate"] == 1e-5
 

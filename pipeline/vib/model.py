@@ -26,6 +26,8 @@ class Design:
     learning_rate: float = 1e-3
     final_rate_share: float = 1.0
     momentum: float = 0.9
+    second_momentum: float = 0.999
+    initial_scale: float = 1.0
     averaging: float = 0.99
     train_samples: int = 1
     squared_rate: bool = False
@@ -50,6 +52,8 @@ class Model(nn.Module):
         self.size, self.image = design.bottleneck, data.kind == "image"
         head = head_size(self.size, full_covariance=design.task == "embed")
         self.encoder = MLP(seeds, "encoder", [data.features, *design.hidden, head])
+        for weight in self.encoder.parameters():
+            weight.data *= design.initial_scale
         outputs = [*design.hidden[::-1], data.features] if design.task == "reconstruct" else [len(data.classes)]
         self.decoder = MLP(seeds, "decoder", [self.size, *outputs])
         # A baseline is the same network with its noise switched off.

@@ -23,6 +23,8 @@ TRAINING = (
     "learning_rate",
     "final_rate_share",
     "momentum",
+    "second_momentum",
+    "initial_scale",
     "averaging",
     "train_samples",
 )

@@ -54,7 +54,7 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop) 
     average = copy.deepcopy(model).requires_grad_(False)
     weights: list[Tensor] = list(model.parameters())
     averaged: list[Tensor] = list(average.parameters())
-    optimiser = Adam(weights, betas=(design.momentum, 0.999))
+    optimiser = Adam(weights, betas=(design.momentum, design.second_momentum))
     inputs, labels = loop.tensor(data.train.x).flatten(1), loop.tensor(data.train.y)
     if design.task != "reconstruct":  # there they are the targets too
         inputs = inputs.to(loop.dtype)

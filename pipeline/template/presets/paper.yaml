@@ -4,10 +4,13 @@ vib:
   betas: [0, 1.0e-8, 1.0e-7, 1.0e-6, 1.0e-5, 1.0e-4, 0.001, 0.01, 0.1, 1.0]
   hidden: [1024, 1024]
   bottleneck: 256
-  steps: 34200 # 60 epochs, where the paper has 200 at half this learning rate
+  # Chosen on validation data. The paper has 200 epochs at half this rate, 0.999 and plain Xavier weights.
+  steps: 34200 # 60 epochs
   learning_rate: 2.0e-4
-  final_rate_share: 0.2
+  final_rate_share: 0.1
   momentum: 0.5
+  second_momentum: 0.99
+  initial_scale: 0.6
   averaging: 0.999
   train_samples: 12
   attacks: { epsilons: [0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4], steps: 50, examples: 1000 }
