@@ -15,6 +15,7 @@ from PIL import Image
 
 from pipeline.data import builtin, source
 from pipeline.data.encoding import encode
+from pipeline.data.mismatch import check_match
 from pipeline.data.prepare import read_own, split_and_encode
 from pipeline.data.splits import split_rows
 from pipeline.errors import UserError
@@ -143,6 +144,30 @@ def test_new_rows_are_read_as_the_training_file_was(tmp_path, mark):
         encode(recipe, new.assign(mass="heavy"))
 
 
+def test_new_rows_whose_thousands_pandas_took_for_decimals_are_refused(tmp_path):
+    plain = TABLE.assign(mass=RANDOM.integers(1000, 90_000, 60))
+    typed = plain.assign(mass=[f"{mass:,}".replace(",", ".") for mass in plain["mass"]])
+    path = written(tmp_path, typed.to_csv(index=False, sep=";", decimal=","))
+    recipe = load(path)[0].encoding
+    with pytest.raises(UserError, match=r"'mass' .* dtype=str"):
+        check_match(recipe, pd.read_csv(path, sep=";"))
+    for rows in (pd.read_csv(path, sep=";", dtype=str), pd.read_csv(path, sep=";", decimal=","), plain):
+        check_match(recipe, rows)
+        np.testing.assert_array_equal(encode(recipe, rows), encode(recipe, plain))
+
+
+def test_levels_that_arrive_as_numbers_keep_their_inputs(tmp_path):
+    table = TABLE.assign(code=["01", "02", "X"] * 20, ill=[True, False] * 30)
+    recipe = load(written(tmp_path, table.to_csv(index=False)))[0].encoding
+    rows = table.head(2).drop(columns="species").assign(code=[1, 2], ill=[1, 0])
+    for new in (rows, rows.astype({"code": float}).to_numpy(), pd.DataFrame(rows.to_numpy())):
+        np.testing.assert_array_equal(encode(recipe, new), encode(recipe, table.head(2)))
+    with pytest.raises(UserError, match="'mass' must hold numbers"):
+        encode(recipe, rows.assign(mass=pd.Timestamp("2020-01-01")))
+    with pytest.raises(UserError, match="two columns are named 'mass'"):
+        encode(recipe, pd.concat([rows, rows["mass"]], axis=1))
+
+
 def test_scaling_is_fitted_on_the_training_split_alone(tmp_path):
     data, found = load(written(tmp_path, CLEAN))
     held_out = np.concatenate(split_rows(pd.Index(data.classes).get_indexer(TABLE["species"]), 0.2, 0.2, 0)[1:])
@@ -179,6 +204,21 @@ def test_arrays(tmp_path, shape, kind, prepared):
     data, _ = load(tmp_path / "a.npz")
     assert (data.kind, data.shape, data.classes) == (kind, prepared, ["2", "10"])
     assert encode(data.encoding, RANDOM.normal(size=shape)).shape[1:] == prepared
+
+
+@pytest.mark.parametrize(
+    "high, images, cause",
+    [
+        (255, np.ones((2, 28, 28)), "reach 1,"),
+        (1, np.full((2, 28, 28), 255), "reach 255"),
+        (1, np.ones((28, 28, 1)), "batch"),
+    ],
+)
+def test_new_images_in_other_units_or_without_a_batch_axis_are_refused(high, images, cause):
+    recipe = {"shape": [1, 14, 14], "low": 0.0, "high": high}
+    check_match(recipe, np.full((2, 28, 28, 1), high, np.uint8))
+    with pytest.raises(UserError, match=cause):
+        check_match(recipe, images)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data.encoding import MAX_LEVELS, MISSING
-from pipeline.data.numbers import read_numbers
+from pipeline.data.numerals import read_numbers
 from pipeline.errors import UserError
 
 FEW_VALUES = 12  # a column of numbers and words, such as 1, 2, 3+, is text if it has no more values than this

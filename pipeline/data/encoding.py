@@ -4,18 +4,20 @@ The recipe is plain JSON. It travels with a saved model, so that predictions see
 """
 
 from collections.abc import Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from pipeline.data.numbers import read_numbers
+from pipeline.data.numerals import read_numbers
 from pipeline.errors import UserError
 
 _SPELLINGS = ("", "NA", "N/A", "NaN", "null", "None", "?", "-", "--", "–", "—", ".", "#N/A", "<NA>", "n.a.", "missing")
 MISSING = sorted({variant for word in _SPELLINGS for variant in (word, word.lower(), word.upper())})
 MAX_LEVELS = 32  # of a text column; rarer values get no input of their own
+TRUTH = {"false": "0", "true": "1"}
 CLIP = 10.0  # standard deviations: one wild cell must not throw a whole run
 
 
@@ -89,12 +91,14 @@ def resize(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
 def _encode_table(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
     names = [column["name"] for column in recipe["columns"]]
-    if isinstance(raw, pd.DataFrame):
+    if isinstance(raw, pd.DataFrame) and (not isinstance(raw.columns, pd.RangeIndex) or "0" in names):
         frame = raw.rename(columns=lambda name: str(name).strip())
+        if repeated := [name for name in frame.columns[frame.columns.duplicated()] if name in names]:
+            raise UserError(f"two columns are named {repeated[0]!r}")
         if absent := [name for name in names if name not in frame]:
             raise UserError(f"the table lacks the columns {absent}")
     elif np.ndim(raw) == 2 and np.shape(raw)[1] == len(names):
-        frame = pd.DataFrame(raw, columns=names)
+        frame = pd.DataFrame(raw).set_axis(names, axis=1)
     else:
         raise UserError(f"expected a DataFrame, or rows of {len(names)} values, not the shape {np.shape(raw)}")
     frame = frame.reset_index(drop=True)
@@ -117,7 +121,7 @@ def _numbers(values: pd.Series, mark: str) -> pd.Series:
     if pd.api.types.is_numeric_dtype(values):
         return values.astype(np.float64)
     values = values.astype(object)
-    written = values.map(lambda cell: isinstance(cell, str)).astype(bool)
+    written = values.notna() & ~values.map(lambda cell: isinstance(cell, Number | np.bool_)).astype(bool)
     text = values[written].astype("str").str.strip()
     numbers = read_numbers(text, mark)
     if len(words := text[numbers.isna() & ~text.str.lower().isin(MISSING)]):
@@ -130,8 +134,10 @@ def _numbers(values: pd.Series, mark: str) -> pd.Series:
 def _one_hot(values: pd.Series, levels: list[str]) -> np.ndarray:
     """(levels, rows)"""
     block = pd.Index(levels).get_indexer(_text(values)) == np.arange(len(levels))[:, None]
-    if pd.api.types.is_float_dtype(values):  # as pandas reads a column of 1, 2, 3+ from rows that lack a 3+
-        block |= pd.to_numeric(levels, errors="coerce")[:, None] == values.to_numpy(np.float64)
+    if values.dtype != "str":  # pandas reads 01, 02 as numbers from rows that lack the 3+ of their column
+        numeric_levels = pd.to_numeric([TRUTH.get(level, level) for level in levels], errors="coerce")
+        numbers = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(np.float64)
+        block |= (numeric_levels[:, None] == numbers) & ~block.any(0)
     return block
 
 

@@ -15,7 +15,7 @@ import pyarrow.parquet
 
 from pipeline.data.columns import clean_columns, folded
 from pipeline.data.encoding import MISSING
-from pipeline.data.numbers import decimal_mark
+from pipeline.data.numerals import decimal_mark
 from pipeline.data.source import Source, check_limits
 from pipeline.data.splits import label_text
 from pipeline.errors import UserError

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.encoding import encode
+from pipeline.data.mismatch import check_match
 from pipeline.vib.bottleneck import Bottleneck
 from pipeline.vib.model import centred
 
@@ -36,6 +37,7 @@ class Predictor(nn.Module):
     @torch.no_grad()
     def predict_proba(self, raw: Any) -> np.ndarray:
         """(examples, classes), from a DataFrame or an array like the data that the study read."""
+        check_match(self.about["encoding"], raw)
         x = torch.from_numpy(encode(self.about["encoding"], raw)).to(self.decoder.weight.device)
         return self(x).softmax(-1).cpu().numpy()
 

@@ -1,0 +1,42 @@
+"""Refuses new examples that a saved recipe would encode without complaint, but wrongly."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pipeline.errors import UserError
+
+OTHER_UNITS = 10  # times larger or smaller than in training
+
+
+def check_match(recipe: Mapping[str, Any], raw: Any) -> None:
+    if "low" in recipe:
+        _check_images(recipe, np.asarray(raw))
+    elif recipe.get("decimal") == "," and isinstance(raw, pd.DataFrame):
+        numeric = {column["name"] for column in recipe["columns"] if "fill" in column}
+        _check_marks(raw.loc[:, [str(name).strip() in numeric for name in raw]])
+
+
+def _check_images(recipe: Mapping[str, Any], x: np.ndarray) -> None:
+    channels, height, width = recipe["shape"]
+    sides = x.shape[1:3] if x.ndim == 4 and x.shape[1] != channels else x.shape[-2:]
+    if x.ndim in (3, 4) and (sides[0] < height or sides[1] < width):
+        raise UserError(f"expected a batch of images of {height}×{width} pixels or more, not the shape {x.shape}")
+    brightest, trained = float(np.nanmax(x, initial=0)), recipe["high"]
+    if (0 < brightest <= 1 and trained > OTHER_UNITS) or brightest > OTHER_UNITS * (abs(trained) + abs(recipe["low"])):
+        raise UserError(
+            f"these pixels reach {brightest:g}, but the model was trained on {recipe['low']:g} to {trained:g}"
+        )
+
+
+def _check_marks(numbers: pd.DataFrame) -> None:
+    """Where pandas has left 5,13 as text, it has also read 11.740 as a thousandth of itself."""
+    text, floats = numbers.select_dtypes(["str", "object"]), numbers.select_dtypes("floating")
+    fractions = floats.columns[(floats % 1 > 0).any()]
+    if len(fractions) and any(cells.astype("str").str.contains(",").any() for _, cells in text.items()):
+        raise UserError(
+            f"the table has decimal commas, but its column {fractions[0]!r} was read as numbers, in which a point "
+            "may have parted thousands. Read the file with dtype=str"
+        )
