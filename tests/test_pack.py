@@ -45,13 +45,15 @@ def assert_same_weights(first, second):
 
 
 @pytest.mark.parametrize("index", range(len(MEMBERS)), ids=[member.method for member in MEMBERS])
-def test_vib_member_equals_plain_torch(digits, index):
-    member = MEMBERS[index]
-    packed, seeds = train(digits, DESIGN, MEMBERS, Loop()), Seeds([member.seed])
+@pytest.mark.parametrize("power, averaging", [(1, 0.0), (2, 0.6)])
+def test_vib_member_equals_plain_torch(digits, index, power, averaging):
+    member, design = MEMBERS[index], dataclasses.replace(DESIGN, squared_rate=power == 2, averaging=averaging)
+    packed, seeds = train(digits, design, MEMBERS, Loop()), Seeds([member.seed])
     start = Model(digits, dataclasses.replace(DESIGN, initial_scale=1.0), [member], seeds)
     encoder, decoder = twin(start.encoder), twin(start.decoder)
     encoder.load_state_dict({name: 0.6 * weight for name, weight in encoder.state_dict().items()})
     weights = [*encoder.parameters(), *decoder.parameters()]
+    averages = [weight.detach().clone() for weight in weights]
     strength = {member.method: member.strength}
     groups = [{"params": weights[::2], "weight_decay": strength.get("weight_decay", 0)}, {"params": weights[1::2]}]
     optimiser = torch.optim.AdamW(groups, 1e-3, betas=(0.5, 0.9), weight_decay=0)
@@ -72,11 +74,14 @@ def test_vib_member_equals_plain_torch(digits, index):
         entropy = torch.distributions.Categorical(logits=logits).entropy().mean()
         loss = F.cross_entropy(logits, y[rows], label_smoothing=strength.get("label_smoothing", 0.0))
         optimiser.zero_grad()
-        (loss + strength.get("vib", 0) * rate - strength.get("confidence_penalty", 0) * entropy).backward()
+        (loss + strength.get("vib", 0) * rate**power - strength.get("confidence_penalty", 0) * entropy).backward()
         optimiser.step()
         schedule.step()
-    assert_same_weights(twin(packed.encoder, index), encoder)
-    assert_same_weights(twin(packed.decoder, index), decoder)
+        if step % 5 == 0:
+            kept = min(averaging, step / (step + 9)) ** 5
+            averages = [kept * average + (1 - kept) * weight.detach() for average, weight in zip(averages, weights)]
+    found = [*twin(packed.encoder, index).parameters(), *twin(packed.decoder, index).parameters()]
+    torch.testing.assert_close(found, averages, atol=2e-5, rtol=0)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "auto"])

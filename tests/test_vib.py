@@ -7,9 +7,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.distributions import MultivariateNormal, kl_divergence
+from torch.distributions import MultivariateNormal, Normal, kl_divergence
+from torch.nn import functional as F
 
 from pipeline import vib
+from pipeline.errors import UserError
 from pipeline.mi.encoder_bounds import encoder_bounds
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Seeds
@@ -76,6 +78,42 @@ def test_compression_lowers_the_rate_and_at_last_the_accuracy(model, digits):
     assert figures["test_error_one_z"][1] > error[1] and figures["test_error_one_z"][2] == error[2]
 
 
+def plain_forward(model, member, x, noise):
+    """One member's posterior, and its probabilities for each sample."""
+    hidden, head, decoder = (
+        (layer.weight[member], layer.bias[member]) for layer in (*model.encoder.layers, *model.decoder.layers)
+    )
+    mean, raw = (((2 * x.flatten(1) - 1) @ hidden[0] + hidden[1]).relu() @ head[0] + head[1]).chunk(2, 1)
+    posterior = Normal(mean, F.softplus(raw - 5))
+    return posterior, ((mean + posterior.scale * noise) @ decoder[0] + decoder[1]).double().softmax(-1)
+
+
+def test_the_figures_equal_plain_torch(model, digits):
+    figures, _ = evaluate.classification(model, digits, SEEDS, Loop())
+    expected, uppers = {}, {}
+    for name, prefix in (("train", "train_"), ("val", "val_"), ("test", "")):
+        x, y = torch.tensor(getattr(digits, name).x), torch.tensor(getattr(digits, name).y)
+        noise = torch.stack([SEEDS.normal(name, sample, 1, len(y), 8)[1, 0] for sample in range(12)])
+        posterior, q = plain_forward(model, 1, x, noise)
+        shares = y.bincount() / len(y)
+        expected |= {
+            f"{name}_error": (q.mean(0).argmax(1) != y).double().mean(),
+            f"{name}_error_one_z": (q[-1].argmax(1) != y).double().mean(),
+            f"{name}_nll": F.nll_loss(q.mean(0).log(), y),
+            f"{name}_ece": evaluate.calibration_error(q.mean(0, keepdim=True), y),
+            f"{prefix}izy_bits": q[:, range(len(y)), y].log2().mean() - (shares * shares.log2()).sum(),
+            f"{prefix}rate_bits": kl_divergence(posterior, Normal(0, 1)).sum(1).mean() / math.log(2),
+        }
+        mean, scale = posterior.mean[:1000], posterior.scale[:1000]
+        bounds = encoder_bounds(mean, scale, SEEDS.normal(f"{name} bounds", 0, *mean.shape)[1])
+        expected[f"{prefix}izx_lower_bits"], uppers[name] = bounds.lower, bounds.upper
+    expected["gap"] = expected["test_error"] - expected["train_error"]
+    expected["izx_upper_bits"] = uppers["test"][uppers["val"].argmin()]
+    assert {name: float(figures[name][1]) for name in expected} == pytest.approx(
+        {name: float(value) for name, value in expected.items()}, abs=1e-4
+    )
+
+
 def test_no_figure_depends_on_the_evaluation_batch(model, digits):
     small, large = (evaluate.classification(model, digits, SEEDS, Loop(), batch)[0] for batch in (7, 1000))
     torch.testing.assert_close(small, large, atol=1e-4, rtol=1e-5, equal_nan=True)
@@ -97,6 +135,15 @@ def test_attacks_drive_accuracy_to_zero(model, digits):
         assert (accuracy.loc[0.6, ["pgd", "l2"]] == 0).all() and accuracy.loc[0.6, "fgsm"] < 0.05
 
 
+@pytest.mark.parametrize("attack, samples", [("fgsm", 12), ("pgd", 4)])
+def test_an_attack_follows_the_gradient_through_many_samples(model, digits, attack, samples):
+    x, y = torch.tensor(digits.test.x[:50]).flatten(1).requires_grad_(), torch.tensor(digits.test.y[:50])
+    q = plain_forward(model, 1, x, SEEDS.normal("attack", 0, samples, 50, 8)[1])[1].mean(0)
+    F.nll_loss(q.log(), y).backward()
+    moved = attacks.perturb(model, x.detach().expand(4, -1, -1), y, SEEDS, attack, 0.1, 1, torch.float32)[1]
+    assert torch.isclose(moved, (x + 0.1 * x.grad.sign()).clamp(0, 1)).double().mean() > 0.999
+
+
 @pytest.mark.parametrize("attack, order", [("fgsm", math.inf), ("pgd", math.inf), ("l2", 2)])
 def test_an_attack_uses_its_radius_and_no_more(model, digits, attack, order):
     x = torch.tensor(digits.test.x[:50]).flatten(1).expand(4, -1, -1)
@@ -112,10 +159,14 @@ def test_the_recommendation_is_the_most_compressed_within_a_standard_error():
 
 
 def test_the_saved_model_predicts_as_it_was_scored(digits, tmp_path):
-    (result,) = runs.compute(digits, [Run("", "", dataclasses.asdict(DESIGN), dataclasses.asdict(MEMBERS[0]))], Loop())
-    (tmp_path / "model.safetensors").write_bytes(serialise(result.arrays, digits, 1e-3))
+    (result,) = runs.compute(digits, [Run("", "", dataclasses.asdict(DESIGN), dataclasses.asdict(MEMBERS[1]))], Loop())
+    (tmp_path / "model.safetensors").write_bytes(serialise(result.arrays, digits, 0.1))
     predicted = vib.load(tmp_path / "model.safetensors").predict(digits.test.x[:, 0] * 16)
     assert np.mean(predicted != digits.test.y.astype(str)) == pytest.approx(result.metrics["test_error_mean_z"])
+    wrong = np.bincount(digits.test.y[predicted != digits.test.y.astype(str)], minlength=10)
+    assert [row["wrong"] for row in result.tables["classes"]] == list(wrong)
+    with pytest.raises(UserError, match="trained on 0 to 16"):
+        vib.load(tmp_path / "model.safetensors").predict(digits.test.x)
 
 
 @pytest.mark.parametrize("steps, learning_rate, diverged", [(1, 1e-3, False), (200, 5e-3, False), (200, 10.0, True)])

@@ -33,7 +33,8 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
         "normal "
         f"distribution over {settings['bottleneck']} dimensions. The loss is the cross-entropy plus β times the "
         f"{'squared ' * (settings['objective'] == 'squared')}rate. {out.answer} The seed of lowest validation error is "
-        "saved in results/vib/model.safetensors."
+        "saved in results/vib/model.safetensors. It predicts from the mean of z, with a test error of "
+        f"{pick.loc[pick['val_error'].idxmin(), 'test_error_mean_z']:.1%}."
     )
     out.figure(
         "sweep",
@@ -61,7 +62,8 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
         ],
     )
     _sweep_claims(out, vib, picks["vib"])
-    _baselines(out, picks, data["examples"]["test"])
+    steps = next(iter(tables.sweep["runs"].values()))["params"]["steps"]
+    _baselines(out, picks, data["examples"]["test"], steps)
     if about["own"]:
         worst = tables["classes"].query("examples > 0").eval("error = wrong / examples").nlargest(12, "error")
         rows = [[row["class"], row["examples"], f"{row['error']:.1%}"] for _, row in worst.iterrows()]
@@ -108,11 +110,12 @@ def _sweep_claims(out: Section, vib: pd.DataFrame, best: pd.DataFrame) -> None:
     )
 
 
-def _baselines(out: Section, picks: dict[str, pd.DataFrame], examples: int) -> None:
+def _baselines(out: Section, picks: dict[str, pd.DataFrame], examples: int, steps: int) -> None:
     out.heading("Against other regularisers")
     out.table(
-        "Each method at the strength that validation chose, with the same network and budget. The gap is test error "
-        "less train error; NLL and the expected calibration error (ECE) are lower for better probabilities.",
+        f"Each method at the strength that validation chose, with the same network and {steps:,} steps; another budget "
+        "may rank them otherwise. The gap is test error less train error. NLL and the expected calibration error (ECE) "
+        "are lower for better probabilities, which for VIB are averaged over 12 samples of z.",
         ["Method", "Strength", "Validation error", "Test error", "Gap", "NLL (nats)", "ECE"],
         [
             ["VIB, recommended" if choice == "recommended" else words(choice), f"{rows['strength'].iloc[0]:g}"]
@@ -140,7 +143,7 @@ def _robustness(out: Section, table: pd.DataFrame, settings: dict[str, Any], kin
     out.figure(
         "robustness",
         figures.robustness(table),
-        f"Accuracy of the chosen models on up to {settings['attacks']['examples']:,} test examples, with ε in "
+        f"Accuracy of the chosen models on up to {settings['attacks']['examples']:,} test examples, with the radius in "
         f"{unit}. PGD takes "
         f"{settings['attacks']['steps']} steps, with gradients averaged over the noise in z. A curve further right is "
         "more robust; one that levels off above zero is a sign of a weak attack. These are upper bounds on robustness.",
@@ -152,9 +155,9 @@ def _robustness(out: Section, table: pd.DataFrame, settings: dict[str, Any], kin
         out.claim(
             "robust",
             "VIB resists adversarial examples better",
-            f"PGD accuracy over all ε {percent(attacked['vib'])}; best rival, {words(rival)}, {percent(rivals[rival])}",
+            f"mean PGD accuracy {percent(attacked['vib'])}; best rival, {words(rival)}, {percent(rivals[rival])}",
             all_of(exceeds(attacked["vib"], other) for other in rivals.values()),
-            "VIB's accuracy under L∞ PGD, averaged over the positive ε, exceeds each baseline's. All are chosen "
+            "VIB's accuracy under L∞ PGD, averaged over the positive radii, exceeds each baseline's. All are chosen "
             "on clean validation data.",
         )
 
@@ -166,7 +169,9 @@ def _autoencoder(out: Section, tables: Tables, kind: str) -> None:
         out.figure(
             "vae",
             figures.autoencoder(table, arrays),
-            "What each bit of rate buys in reconstruction, on test data. Distortion is −log q(x|z), "
+            "What each bit of rate buys in reconstruction, on test data. "
+            + "β weighs the squared rate, so β = 1 is not the plain VAE. " * (tables.settings["objective"] == "squared")
+            + "Distortion is −log q(x|z), "
             + (
                 "Bernoulli for pixels. Beside it: reconstructions, and samples from the prior."
                 if kind == "image"

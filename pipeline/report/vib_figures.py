@@ -76,7 +76,7 @@ def robustness(table: pd.DataFrame) -> Figure:
         for series, (choice, rows) in enumerate(table[table["attack"] == attack].groupby("choice", sort=False)):
             label = "VIB, recommended" if choice == "recommended" else words(str(choice))
             band(ax, rows, "radius", "accuracy", series, label=label)
-        ax.set(title=title, xlabel="ε", ylabel="test accuracy")
+        ax.set(title=title, xlabel="radius", ylabel="test accuracy")
         ax.yaxis.set_major_formatter(PercentFormatter(1))
     shared_legend(figure, axes[0], 4)
     return figure

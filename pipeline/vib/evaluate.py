@@ -28,7 +28,7 @@ def posteriors(model: Model, x: Tensor, batch: int = 1000) -> Posterior:
 def classification(
     model: Model, data: Dataset, seeds: Seeds, loop: Loop, batch: int = 1000
 ) -> tuple[dict[str, Tensor], Tensor]:
-    """The figures, and the (members, test examples) predictions."""
+    """The figures, and the (members, test examples) predictions from the mean of z, as the saved model makes them."""
     figures: dict[str, Tensor] = {}
     uppers = {}
     for name, split in (("train", data.train.head(TRAIN_EXAMPLES)), ("val", data.val), ("test", data.test)):
@@ -74,7 +74,7 @@ def _split_figures(
         "ece": calibration_error(pooled.exp(), y),
         "rate_bits": posterior.rate().double().mean(1) / math.log(2),
         "izy_bits": entropy_bits(split.y) + fit / math.log(2),
-    }, pooled.argmax(-1)
+    }, by_mean.argmax(-1)
 
 
 def calibration_error(probabilities: Tensor, y: Tensor) -> Tensor:
