@@ -45,10 +45,10 @@ vib:
   bottleneck: 32 # dimensions of z
   steps: auto # updates. auto: 2,000, or 8 epochs if that is more
   batch: 100
-  learning_rate: 0.001 # of Adam
-  final_rate_share: 1.0 # the learning rate decays exponentially to this share of itself
+  learning_rate: 0.002 # of Adam
+  final_rate_share: 0.2 # the learning rate decays exponentially to this share of itself
   momentum: 0.9 # Adam's first beta
-  second_momentum: 0.999 # and its second
+  second_momentum: 0.99 # and its second. At 0.999 and a constant rate, late spikes in the loss scatter the rates
   initial_scale: 1.0 # of the encoder's starting weights, as a multiple of Xavier's
   averaging: 0.99 # decay of the running average of the weights, which is what gets evaluated
   train_samples: 1 # of z, for each example

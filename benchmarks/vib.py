@@ -27,7 +27,7 @@ def plain(data: Dataset, design: Design, member: Member) -> nn.ModuleList:
     for weight in model.parameters():
         nn.init.xavier_uniform_(weight) if weight.ndim == 2 else nn.init.zeros_(weight)
     average = copy.deepcopy(model.to(DEVICE)).requires_grad_(False)
-    optimiser = torch.optim.Adam(model.parameters(), design.learning_rate)
+    optimiser = torch.optim.Adam(model.parameters(), design.learning_rate, (design.momentum, design.second_momentum))
     x, y = (torch.tensor(data.train.x, device=DEVICE).flatten(1) * 2 - 1, torch.tensor(data.train.y, device=DEVICE))
     epoch = len(x) // design.batch
     for step in range(design.steps):
@@ -37,6 +37,7 @@ def plain(data: Dataset, design: Design, member: Member) -> nn.ModuleList:
         z, rate = model[1](model[0](x[rows]))
         optimiser.zero_grad()
         vib_loss(model[2](z), y[rows], rate, member.strength).backward()
+        optimiser.param_groups[0]["lr"] = design.learning_rate * design.final_rate_share ** (step / design.steps)
         optimiser.step()
         if step % AVERAGE_EVERY == 0:
             for kept, weight in zip(average.parameters(), model.parameters()):

@@ -103,7 +103,7 @@ class Vib(Block):
     learning_rate: Positive
     final_rate_share: Annotated[float, Field(gt=0, le=1)]
     momentum: Fraction
-    second_momentum: Fraction = 0.999
+    second_momentum: Fraction = 0.999  # optional, as the params.yaml of 0.1.0 lacks these two
     initial_scale: Positive = 1.0
     averaging: Fraction
     train_samples: Count

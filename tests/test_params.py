@@ -36,11 +36,11 @@ def test_one_message_names_the_key(assignment, message):
     assert "\n" not in str(caught.value)
 
 
-@pytest.mark.parametrize("key", ["second_momentum", "initial_scale"])
-def test_params_without_an_optional_key_mean_its_default(key):
+def test_params_without_the_optional_keys_mean_plain_adam_and_xavier():
     written = preset_params("default")
-    del written["vib"][key]
-    assert params.checked(written) == params.checked(preset_params("default"))
+    del written["vib"]["second_momentum"], written["vib"]["initial_scale"]
+    settings = params.checked(written)["vib"]
+    assert (settings["second_momentum"], settings["initial_scale"]) == (0.999, 1.0)
 
 
 def test_a_number_as_dvc_writes_it_is_a_number():

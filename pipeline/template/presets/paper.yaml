@@ -4,12 +4,11 @@ vib:
   betas: [0, 1.0e-8, 1.0e-7, 1.0e-6, 1.0e-5, 1.0e-4, 0.001, 0.01, 0.1, 1.0]
   hidden: [1024, 1024]
   bottleneck: 256
-  # Chosen on validation data. The paper has 200 epochs at half this rate, 0.999 and plain Xavier weights.
+  # Chosen on validation data. The paper has 200 epochs at half this rate, and plain Xavier weights.
   steps: 34200 # 60 epochs
   learning_rate: 2.0e-4
   final_rate_share: 0.1
   momentum: 0.5
-  second_momentum: 0.99
   initial_scale: 0.6
   averaging: 0.999
   train_samples: 12
