@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pipeline.data.encoding import MAX_LEVELS, MISSING
+from pipeline.data.encoding import MAX_LEVELS, trimmed
 from pipeline.data.numerals import read_numbers
 from pipeline.errors import UserError
 
@@ -80,13 +80,11 @@ def _parsed(name: str, cells: pd.Series, mark: str) -> pd.Series:
 
 
 def _from_text(name: str, distinct: pd.Series, mark: str, lines: pd.Index, positions: np.ndarray) -> pd.Series:
-    text = distinct.str.strip()
-    text = text.mask(text.str.lower().isin(MISSING))
-    numbers = read_numbers(text, mark)
+    text = trimmed(distinct)
+    numbers, numeric = read_numbers(text, mark)
     is_word = text.notna() & numbers.isna()
     if not is_word.any():
         return numbers
-    numeric = numbers.notna() | read_numbers(text, "," if mark == "." else ".").notna()
     if numeric.sum() > max(FEW_VALUES, (text.notna() & ~numeric).sum()):
         first = int(is_word.to_numpy()[positions].argmax())
         raise UserError(

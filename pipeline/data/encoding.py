@@ -61,7 +61,7 @@ def encode(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
         return _encode_table(recipe, raw)
     x, shape = np.asarray(raw), tuple(recipe["shape"])
     if "low" in recipe:
-        x = as_images(x, channels_last=x.ndim == 4 and x.shape[1] != shape[0])
+        x = images_for(recipe, x)
         if x.shape[1] != shape[0]:
             raise UserError(f"the images have {x.shape[1]} channels, but the model was trained on {shape[0]}")
         scale = recipe["high"] - recipe["low"]
@@ -73,6 +73,11 @@ def encode(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
         raise UserError(f"each series must have the shape {shape}, not {x.shape[1:]}")
     standard = (x - np.array(recipe["mean"])[:, None]) / np.array(recipe["scale"])[:, None]
     return np.nan_to_num(standard).clip(-CLIP, CLIP).astype(np.float32)
+
+
+def images_for(recipe: Mapping[str, Any], x: np.ndarray) -> np.ndarray:
+    """Channels come last in `x` unless its second axis has the recipe's count of them."""
+    return as_images(x, channels_last=x.ndim == 4 and x.shape[1] != recipe["shape"][0])
 
 
 def as_images(x: np.ndarray, channels_last: bool) -> np.ndarray:
@@ -116,15 +121,21 @@ def _encode_table(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
     return torch.from_numpy(x).T.contiguous().numpy()  # torch transposes in blocks, NumPy does not
 
 
+def trimmed(cells: pd.Series) -> pd.Series:
+    """Without outer spaces, and NaN for every spelling of a missing value."""
+    text = cells.str.strip()
+    return text.mask(text.str.lower().isin(MISSING))
+
+
 def _numbers(values: pd.Series, mark: str) -> pd.Series:
     """Cells of text are read as those of the training file were."""
     if pd.api.types.is_numeric_dtype(values):
         return values.astype(np.float64)
     values = values.astype(object)
     written = values.notna() & ~values.map(lambda cell: isinstance(cell, Number | np.bool_)).astype(bool)
-    text = values[written].astype("str").str.strip()
-    numbers = read_numbers(text, mark)
-    if len(words := text[numbers.isna() & ~text.str.lower().isin(MISSING)]):
+    text = trimmed(values[written].astype("str"))
+    numbers, _ = read_numbers(text, mark)
+    if len(words := text[numbers.isna()].dropna()):
         raise UserError(
             f"the column {values.name!r} must hold numbers with the decimal mark {mark!r}, not {words.iloc[0]!r}"
         )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pipeline.data.encoding import images_for
 from pipeline.errors import UserError
 
 OTHER_UNITS = 10  # times larger or smaller than in training
@@ -20,9 +21,8 @@ def check_match(recipe: Mapping[str, Any], raw: Any) -> None:
 
 
 def _check_images(recipe: Mapping[str, Any], x: np.ndarray) -> None:
-    channels, height, width = recipe["shape"]
-    sides = x.shape[1:3] if x.ndim == 4 and x.shape[1] != channels else x.shape[-2:]
-    if x.ndim in (3, 4) and (sides[0] < height or sides[1] < width):
+    (height, width), sides = recipe["shape"][1:], images_for(recipe, x).shape[2:]
+    if sides[0] < height or sides[1] < width:
         raise UserError(f"expected a batch of images of {height}×{width} pixels or more, not the shape {x.shape}")
     brightest, trained = float(np.nanmax(x, initial=0)), recipe["high"]
     if (0 < brightest <= 1 and trained > OTHER_UNITS) or brightest > OTHER_UNITS * (abs(trained) + abs(recipe["low"])):

@@ -16,11 +16,13 @@ def _bare(cells: pd.Series) -> pd.Series:
     return cells.str.replace(r"^\((.+)\)$", r"-\1", regex=True).str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)
 
 
-def read_numbers(text: pd.Series, mark: str) -> pd.Series:
-    """NaN where a cell is no number under this decimal mark."""
+def read_numbers(text: pd.Series, mark: str) -> tuple[pd.Series, pd.Series]:
+    """The numbers, NaN where a cell is none under this decimal mark; and which cells are one under either mark."""
     cells = _bare(text)
-    digits = cells.where(cells.str.fullmatch(_pattern(mark))).str.replace(rf"[^\deE+\-{mark}]", "", regex=True)
-    return digits.str.replace(mark, ".").astype(np.float64) / np.where(text.str.contains("%"), 100, 1)
+    fits = cells.str.fullmatch(_pattern(mark))
+    digits = cells.where(fits).str.replace(rf"[^\deE+\-{mark}]", "", regex=True).str.replace(mark, ".")
+    numbers = digits.astype(np.float64) / np.where(text.str.contains("%"), 100, 1)
+    return numbers, fits | cells.where(~fits).str.fullmatch(_pattern("," if mark == "." else "."))
 
 
 def decimal_mark(sample: pd.DataFrame, delimiter: str, chosen: str) -> str:
