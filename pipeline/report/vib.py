@@ -22,7 +22,7 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
     table = whole_settings(tables.main, ["method", "strength"])
     vib = table[table["method"] == "vib"].sort_values("beta", kind="stable")
     picks = dict(list(chosen.groupby("choice", sort=False)))
-    pick, settings = picks["recommended"], tables.settings
+    pick, settings, classes = picks["recommended"], tables.settings, tables["classes"]
     beta = pick["beta"].iloc[0]
     out.answer = (
         f"Use β = {beta:g}: {percent(pick['test_error'])} test error at a rate of {spread(pick['rate_bits'], 1)} bits. "
@@ -34,7 +34,7 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
         f"distribution over {settings['bottleneck']} dimensions. The loss is the cross-entropy plus β times the "
         f"{'squared ' * (settings['objective'] == 'squared')}rate. {out.answer} The seed of lowest validation error is "
         "saved in results/vib/model.safetensors. It predicts from the mean of z, with a test error of "
-        f"{pick.loc[pick['val_error'].idxmin(), 'test_error_mean_z']:.1%}."
+        f"{classes['wrong'].sum() / classes['examples'].sum():.1%}."
     )
     out.figure(
         "sweep",
@@ -65,7 +65,7 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
     steps = next(iter(tables.sweep["runs"].values()))["params"]["steps"]
     _baselines(out, picks, data["examples"]["test"], steps)
     if about["own"]:
-        worst = tables["classes"].query("examples > 0").eval("error = wrong / examples").nlargest(12, "error")
+        worst = classes.query("examples > 0").eval("error = wrong / examples").nlargest(12, "error")
         rows = [[row["class"], row["examples"], f"{row['error']:.1%}"] for _, row in worst.iterrows()]
         out.table("The classes that the saved model gets wrong most often.", ["Class", "Test examples", "Error"], rows)
     if len(attacked := tables["robustness"]):

@@ -41,7 +41,8 @@ def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
 
     finite = finite_members(*model.parameters())
     for index, (result, member) in enumerate(zip(results, members)):
-        result.diverged |= not (finite[index] and math.isfinite(loop.curves[index][-1]["train/loss"]))
+        exploded = design.task != "reconstruct" and result.metrics["train_nll"] > EXPLODED * math.log(len(data.classes))
+        result.diverged = exploded or not (finite[index] and math.isfinite(loop.curves[index][-1]["train/loss"]))
         if member.method == "vib":
             result.arrays = {name: weight[index].cpu().numpy() for name, weight in model.named_parameters()}
     return results
@@ -55,8 +56,7 @@ def _classifiers(model: Model, data: Dataset, seeds: Seeds, loop: Loop) -> list[
     for metrics, predicted in zip(member_rows(figures), predictions):
         wrong = y[predicted != y].bincount(minlength=len(data.classes)).tolist()
         classes = [{"class": c, "examples": n, "wrong": w} for c, n, w in zip(data.classes, examples, wrong)]
-        exploded = metrics["train_nll"] > EXPLODED * math.log(len(data.classes))
-        results.append(Result(metrics, tables={"classes": classes}, diverged=exploded))
+        results.append(Result(metrics, tables={"classes": classes}))
     return results
 
 
