@@ -1,5 +1,5 @@
 # params -> data -> runs -> tables -> report. Finished runs live in .infosweep/, outside every stage's outputs,
-# so a stage that reruns trains only what is new.
+# so a stage that reruns trains only what is new. Outputs persist, or DVC would delete your own files beside them.
 stages:
   check:
     desc: Check params.yaml, fingerprint each stage's code, and send MLflow anything that it missed
@@ -17,31 +17,38 @@ stages:
     deps:
       - data/fingerprints/prepare
     params: [data]
-    outs: [data/prepared]
+    outs:
+      - data/prepared: { persist: true }
   vib:
     desc: How hard should a representation be compressed?
     cmd: python stages/vib.py
     deps: [data/fingerprints/vib, data/prepared]
     params: [seeds, precision, vib]
-    outs: [results/vib.csv, results/vib]
+    outs:
+      - results/vib.csv: { persist: true }
+      - results/vib: { persist: true }
     metrics:
-      - metrics/vib.json: { cache: false }
+      - metrics/vib.json: { cache: false, persist: true }
   views:
     desc: How much should two contrastive views share?
     cmd: python stages/views.py
     deps: [data/fingerprints/views, data/prepared]
     params: [seeds, precision, views]
-    outs: [results/views.csv, results/views]
+    outs:
+      - results/views.csv: { persist: true }
+      - results/views: { persist: true }
     metrics:
-      - metrics/views.json: { cache: false }
+      - metrics/views.json: { cache: false, persist: true }
   ei:
     desc: How does each layer's causal structure change in training?
     cmd: python stages/ei.py
     deps: [data/fingerprints/ei, data/prepared]
     params: [seeds, ei]
-    outs: [results/ei.csv, results/ei]
+    outs:
+      - results/ei.csv: { persist: true }
+      - results/ei: { persist: true }
     metrics:
-      - metrics/ei.json: { cache: false }
+      - metrics/ei.json: { cache: false, persist: true }
   report:
     desc: Draw the figures, judge the claims and set the PDF
     cmd: python stages/report.py
@@ -54,4 +61,7 @@ stages:
       - results/views
       - results/ei.csv
       - results/ei
-    outs: [reports/report.pdf, reports/claims.json, reports/figures]
+    outs:
+      - reports/report.pdf: { persist: true }
+      - reports/claims.json: { persist: true }
+      - reports/figures: { persist: true }

@@ -6,10 +6,13 @@ precision: auto # auto: matrix products in bf16 where the hardware has it. fp32:
 
 data:
   mnist: bundled # bundled (5,000 digits), download (all 70,000), or a folder of the four IDX files
-  path: "" # your own data, in place of MNIST and Iris: see docs/own-data.md. `init --data` also lists it in dvc.yaml
-  label: "" # its label column, or the label array of an .npz
+  path: "" # your own data, in place of MNIST and Iris: see docs/own-data.md
+  label: "" # its label column, the label array of an .npz, or the .npy file of its labels
+  group: auto # rows with one value of this column stay in one split. auto: any repeating identifier. none: split by row
+  time: "" # the latest rows by this column are the test split, and those before them validation
+  test_path: "" # your own test set, in the form of path
   drop: [] # columns to leave out
-  keep: [] # columns to keep although they look like identifiers
+  keep: [] # columns to keep although they look like identifiers, dates or the label
   decimal: auto # a table's decimal mark: auto, "." or ","
   kind: auto # what an array with three axes holds: auto, image or series
   channels: auto # where an array has them: first, last, or auto for the shorter of those two axes

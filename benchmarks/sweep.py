@@ -28,12 +28,13 @@ def baseline() -> None:
     """The same runs in the current workspace, one trial each, with Ray's MLflow callback and reused actors."""
     from pipeline import params
     from pipeline.data.prepared import Prepared
-    from pipeline.sweep import cluster, mlflow_store
+    from pipeline.sweep import cluster
+    from pipeline.tracking import database
     from pipeline.vib import study
 
     datasets = Prepared()
     planned = study.plan(params.load(), datasets)
-    uri = mlflow_store.open_client()[0].tracking_uri
+    uri = database.open_client()[0].tracking_uri
 
     def trial(config: dict[str, Any], data: Any) -> None:
         from ray import tune

@@ -1,5 +1,6 @@
 """The `infosweep` command. Each command imports what it needs, so that --help stays quick."""
 
+import contextlib
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from pipeline.errors import plain_errors
+from pipeline.errors import UserError, plain_errors
 
 app = typer.Typer(
     help="Measure information in neural networks. `infosweep init DIR`, then `dvc repro` in DIR, gives the report.",
@@ -25,24 +26,52 @@ def init(
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting of params.yaml. Repeatable.")
     ] = None,
-    data: Annotated[Path | None, Option(help="Your own table, .npz file, image folder or IDX folder.")] = None,
+    data: Annotated[
+        str | None, Option(metavar="PATH", help="Your own table, .npz or .npy file, image folder or IDX folder.")
+    ] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column that holds the class.")] = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Rows with one value of it, such as a person's, stay in one split.")
+    ] = None,
+    time: Annotated[str | None, Option(metavar="COLUMN", help="The latest rows by it are the test split.")] = None,
+    test_path: Annotated[str | None, Option(metavar="PATH", help="Your own test set, in the form of --data.")] = None,
 ) -> None:
     """Make a workspace: git, DVC, dvc.yaml and params.yaml."""
     with plain_errors():
-        from pipeline.workspace import create
+        from pipeline.workspace.create import create
 
-        create(folder, preset, assignments or [], data, label)
+        source = {"path": data, "label": label, "group": group, "time": time, "test_path": test_path}
+        create(folder, preset, assignments or [], source)
     print(f"Made {folder}. Run `dvc repro` in it.")
 
 
 @app.command()
-def ui(port: Annotated[int, Option(help="On 127.0.0.1.")] = 5000) -> None:
+def ui(port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000) -> None:
     """Open this workspace's runs in the MLflow UI."""
     with plain_errors():
-        from pipeline.sweep.mlflow_store import serve
+        from pipeline.tracking.ui import serve
 
         serve(port)
+
+
+@app.command()
+def gc(
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list.")] = False,
+) -> None:
+    """List the stored runs that nothing uses, and ask before removing them."""
+
+    def agreed() -> bool:
+        if dry_run or yes:
+            return not dry_run
+        with contextlib.suppress(typer.Abort):  # no terminal, or Ctrl-C
+            return typer.confirm("Remove them?")
+        return False
+
+    with plain_errors():
+        from pipeline.workspace.gc import collect_garbage
+
+        collect_garbage(agreed)
 
 
 @app.command()
@@ -55,7 +84,7 @@ def launch(
 ) -> None:
     """Run the pipeline as a Ray job, follow its log, and bring the results home."""
     with plain_errors():
-        from pipeline.sweep.launch import launch
+        from pipeline.workspace.launch import launch
 
         launch(address, detach, stop)
 
@@ -91,4 +120,6 @@ def ei(
         if left_out:
             print(f"Left out, as they are no linear layers (pipeline.ei.measure_model takes convolutions): {left_out}")
         if csv:
+            if csv.is_file() and csv.read_bytes().partition(b"\n")[0] not in (b"", ",".join(table.columns).encode()):
+                raise UserError(f"{csv} is no table that this command wrote, so it is not replaced. Name another file")
             write_csv(csv, table.to_dict("records"))

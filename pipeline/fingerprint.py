@@ -17,8 +17,11 @@ PLUMBING = (
     "pipeline.run",
     "pipeline.pack.heap",
     "pipeline.sweep",
+    "pipeline.tracking",
+    "pipeline.workspace",
     "pipeline.params",
 )
+DIGEST_GLOB = "[0-9a-f]" * 20
 
 
 def digest(content: Any) -> str:

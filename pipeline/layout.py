@@ -17,6 +17,17 @@ def home() -> Path:
     return Path(os.environ.get("DVC_ROOT", ".")).resolve()
 
 
+def located(typed: str) -> Path:
+    """A path from params.yaml. An experiment's copy holds only what git tracks, so perhaps a part of a folder."""
+    path = Path(typed).expanduser()
+    return path if path.is_file() else home() / path
+
+
 def state() -> Path:
     """Finished runs, checkpoints and locks: shared by all experiments, and no stage's output."""
     return home() / ".infosweep"
+
+
+def study_lock(study: str) -> Path:
+    """Held by whoever trains, tracks or removes a study's runs."""
+    return state() / f"{study}.lock"

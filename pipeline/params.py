@@ -1,34 +1,52 @@
 """Reads params.yaml and checks every key, type and value. The file itself documents each setting."""
 
 import difflib
+import reprlib
+from collections import Counter
+from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
-from ruamel.yaml import YAML, YAMLError
 
 from pipeline.errors import UserError
+from pipeline.workspace.yaml_text import read_yaml
 
 T = TypeVar("T")
 Params = dict[str, Any]
 
 
+MAX_SEEDS = 1000
+MAX_RUNS = 100_000  # of one study
+MAX_WEIGHTS = 200_000_000  # between the hidden layers of one network
+
+
 def _distinct(values: list) -> list:
-    for position, value in enumerate(values):
-        if value in values[:position]:
+    for value, count in Counter(values).items():
+        if count > 1:
             raise ValueError(f"{value!r} is listed twice")
     return values
 
 
+def _few_weights(widths: list[int]) -> list[int]:
+    if (weights := sum(inputs * outputs for inputs, outputs in pairwise(widths))) > MAX_WEIGHTS:
+        raise ValueError(f"these layers have {weights:,} weights, and the limit is {MAX_WEIGHTS:,}")
+    return widths
+
+
 Grid = Annotated[list[T], AfterValidator(_distinct)]
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
+SmallCount = Annotated[int, Field(ge=1, le=10_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Bins = Annotated[int, Field(ge=2, le=1024)]
 Positive = Annotated[float, Field(gt=0)]
 Strength = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-Widths = Annotated[list[Annotated[int, Field(ge=1, le=16384)]], Field(min_length=1)]
+Widths = Annotated[
+    list[Annotated[int, Field(ge=1, le=16384)]], Field(min_length=1, max_length=100), AfterValidator(_few_weights)
+]
 Name = Annotated[str, Field(pattern=r"^\w[\w -]*$")]
 Auto = Literal["auto"]
 SPACES = "rgb|ydbdr|yiq|opponent|xyz|lab|hsv|whitened"
@@ -44,6 +62,9 @@ class Data(Block):
     mnist: Annotated[str, Field(min_length=1)]
     path: str | None
     label: str | None
+    group: str | None = "auto"
+    time: str | None = ""
+    test_path: str | None = ""
     drop: list[str]
     keep: list[str]
     decimal: Literal["auto", ".", ","]
@@ -53,6 +74,12 @@ class Data(Block):
     validation: Annotated[float, Field(gt=0, le=0.4)]
     test: Annotated[float, Field(gt=0, le=0.4)]
     seed: Seed
+
+    @model_validator(mode="after")
+    def _of_own_data(self) -> Self:
+        if not self.path:  # they are of no effect, and must not be looked for
+            self.label, self.group, self.time, self.test_path = "", "auto", "", ""
+        return self
 
 
 class Cluster(Block):
@@ -84,8 +111,8 @@ class Baselines(Block):
 
 
 class Attacks(Block):
-    epsilons: Grid[Positive]
-    steps: Count
+    epsilons: Annotated[Grid[Positive], Field(max_length=100)]
+    steps: SmallCount
     examples: Count
 
 
@@ -106,7 +133,7 @@ class Vib(Block):
     second_momentum: Fraction = 0.999  # optional, as the params.yaml of 0.1.0 lacks these two
     initial_scale: Positive = 1.0
     averaging: Fraction
-    train_samples: Count
+    train_samples: Annotated[int, Field(ge=1, le=1000)]
     attacks: Attacks
 
 
@@ -169,7 +196,7 @@ class Network(Block):
     hidden: Widths
     batch: Count
     steps: Count
-    checkpoints: Count
+    checkpoints: SmallCount
     activations: Grid[Literal["sigmoid", "tanh", "relu"]]
     control: bool = False
 
@@ -177,13 +204,13 @@ class Network(Block):
 class Edge(Block):
     bins: Grid[Bins]
     reach: Positive
-    points: Annotated[int, Field(ge=2)]
+    points: Annotated[int, Field(ge=2, le=100_001)]
 
 
 class Manifold(Block):
     bins: Bins
     reach: Positive
-    points: Annotated[int, Field(ge=0)]
+    points: Annotated[int, Field(ge=0, le=1001)]
 
 
 class Ei(Block):
@@ -200,7 +227,7 @@ class Ei(Block):
 
 
 class Root(Block):
-    seeds: Annotated[Grid[Seed], Field(min_length=1)]
+    seeds: Annotated[Grid[Seed], Field(min_length=1, max_length=MAX_SEEDS)]
     precision: Literal["auto", "fp32"]
     data: Data
     cluster: Cluster
@@ -208,12 +235,31 @@ class Root(Block):
     views: Views
     ei: Ei
 
+    @model_validator(mode="after")
+    def _few_runs(self) -> Self:
+        grids: dict[str, list[Any]] = {
+            "vib": [self.vib.betas, self.vib.betas_2d, self.vib.betas_vae, *vars(self.vib.baselines).values()],
+            "views": [*vars(self.views.families).values(), *(own.settings for own in self.views.custom.values())],
+            "ei": [network.activations for network in self.ei.networks.values()],
+        }
+        for study, lists in grids.items():
+            if (runs := len(self.seeds) * sum(map(len, lists))) > MAX_RUNS:
+                raise ValueError(f"seeds and {study} make {runs:,} runs, and the limit is {MAX_RUNS:,}")
+        return self
+
 
 def load(path: Path = Path("params.yaml")) -> Params:
-    try:
-        return checked(YAML(typ="safe", pure=True).load(path))
-    except YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {error}") from None
+    return checked(read_yaml(path.read_text("utf-8", "replace"), str(path)))
+
+
+def data_files(data: Mapping[str, Any]) -> dict[str, str]:
+    """The settings of the data block that name a file or a folder to read."""
+    if not data["path"]:
+        return {} if data["mnist"] in ("bundled", "download") else {"mnist": data["mnist"]}
+    files = {key: data[key] for key in ("path", "test_path") if data[key]}
+    if (data["label"] or "").lower().endswith(".npy"):
+        files["label"] = data["label"]
+    return files
 
 
 def checked(raw: Any) -> Params:
@@ -244,4 +290,5 @@ def _explain(problems: list[Any], raw: Any) -> str:
     if problem["type"] == "missing":
         return f"{key} is missing"
     message = problem["msg"].removeprefix("Value error, ")
-    return f"{key or 'the file'}: {message}" + ("" if isinstance(value, dict) else f" (found {value!r})")
+    found = "" if isinstance(value, dict) else f" (found {reprlib.repr(value)})"
+    return f"{key or 'the file'}: {message}{found}"

@@ -46,6 +46,17 @@ class Finished:
     arrays: Callable[[], dict[str, np.ndarray]]
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """How MLflow lists a sweep's runs side by side. They are sorted by the first metric."""
+
+    title: str
+    condition: str  # in MLflow's search syntax
+    params: tuple[str, ...]
+    metrics: tuple[str, ...]
+    lowest_first: bool = False
+
+
 @dataclass
 class Summary:
     """What a study makes of its finished runs."""

@@ -41,7 +41,8 @@
 }
 
 #text(size: 19pt, weight: "bold", report.title) \
-#text(fill: grey, report.subtitle)
+#text(fill: grey, report.subtitle) \
+#text(size: 9pt)[#report.split #strong(report.caution)]
 
 #grid(
   columns: (1fr,) * 3,

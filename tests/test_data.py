@@ -1,25 +1,23 @@
 """Own data, as people save it."""
 
+import csv
 import functools
 import gzip
 import hashlib
 import http.server
+import io
 import threading
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
+from samples import load, split, written
 
 from pipeline.data import builtin, source
 from pipeline.data.encoding import encode
 from pipeline.data.mismatch import check_match
-from pipeline.data.prepare import read_own, split_and_encode
-from pipeline.data.splits import split_rows
 from pipeline.errors import UserError
-from pipeline.workspace import preset_params
 
 RANDOM = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -33,23 +31,23 @@ TABLE = pd.DataFrame(
 TABLE.loc[5, "length"] = np.nan
 CLEAN = TABLE.to_csv(index=False)
 GERMAN = TABLE.to_csv(index=False, sep=";", decimal=",")
-DEFAULTS = dict(preset_params("default")["data"])
-
-
-def load(path, **changes):
-    settings = DEFAULTS | {"path": str(path), "label": "species" if path.suffix != ".npz" else ""} | changes
-    found = read_own(settings)
-    return split_and_encode(found, settings), found
-
-
-def written(tmp_path, content, name="table.csv"):
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return tmp_path / name
 
 
 def grouped(mark):
     swap = str.maketrans(",.", ".,") if mark == "," else {}
     return TABLE.assign(mass=TABLE["mass"].map(lambda value: f"{value:,.1f}".translate(swap)))
+
+
+def workbook():
+    """With a sheet of notes first, a title, and some numbers typed as text."""
+    with pd.ExcelWriter(file := io.BytesIO(), engine="openpyxl") as book:
+        pd.DataFrame({"about": ["a survey"], "by": ["us"]}).to_excel(book, sheet_name="Notes", index=False)
+        typed = TABLE.assign(mass=[*grouped(",")["mass"][:9], *TABLE["mass"][9:]])
+        typed.to_excel(book, sheet_name="Data", index=False, startrow=2, startcol=1)
+        book.sheets["Data"]["A1"] = "Field notes"
+        for cell in book.sheets["Data"]["E"][3:]:
+            cell.data_type = "s"  # or =SUM(A1) would be written as a formula
+    return file.getvalue()
 
 
 VARIANTS = {
@@ -70,7 +68,13 @@ VARIANTS = {
     "margin": CLEAN.replace("\n", ",,\n"),
     "trailing commas": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
     "a semicolon in a name": CLEAN.replace("length", "length; cm"),
-    "repeated identifiers": TABLE.assign(patient_id=np.arange(60) // 2, line=np.arange(60).clip(1)).to_csv(index=False),
+    "a count with a slip": TABLE.assign(line=np.arange(60).clip(1)).to_csv(index=False),
+    "R's row names": TABLE.rename(index=lambda row: f"r{row}").to_csv(sep="\t", index_label=False),
+    "R's spaces": TABLE.to_csv(sep=" ", index_label=False, na_rep="NA", quoting=csv.QUOTE_NONNUMERIC),
+    "units": TABLE.assign(mass=[f"{mass} kg" for mass in TABLE["mass"]]).to_csv(index=False),
+    "two files joined": CLEAN.replace("\n", "\n" + CLEAN.splitlines()[0] + "\n", 1),
+    "csv.gz": gzip.compress(GERMAN.encode()),
+    "xlsx": workbook(),
     "footer": CLEAN + "Total,150000,,\n",
     "row numbers": TABLE.to_csv(),
     "identifiers": TABLE.assign(
@@ -80,10 +84,13 @@ VARIANTS = {
 }
 
 
+FORMATS = ("parquet", "csv.gz", "xlsx")
+
+
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_table_as_people_save_it_equals_the_clean_one(tmp_path, name):
     clean, _ = load(written(tmp_path, CLEAN))
-    data, found = load(written(tmp_path, VARIANTS[name], "saved.parquet" if name == "parquet" else "saved.csv"))
+    data, found = load(written(tmp_path, VARIANTS[name], f"saved.{name}" if name in FORMATS else "saved.csv"))
     assert data.classes == clean.classes == ["=SUM(A1)", "None", "größe"]
     np.testing.assert_allclose(found.x["mass"], TABLE["mass"])
     np.testing.assert_allclose(data.train.x, clean.train.x, atol=1e-6)
@@ -170,23 +177,13 @@ def test_levels_that_arrive_as_numbers_keep_their_inputs(tmp_path):
 
 def test_scaling_is_fitted_on_the_training_split_alone(tmp_path):
     data, found = load(written(tmp_path, CLEAN))
-    held_out = np.concatenate(split_rows(pd.Index(data.classes).get_indexer(TABLE["species"]), 0.2, 0.2, 0)[1:])
+    held_out = np.concatenate(split(written(tmp_path, CLEAN)).rows[1:])
     changed = TABLE.copy()
-    changed.loc[held_out, ["length", "mass", "site"]] = [99.0, -5.0, "elsewhere"]
+    changed.loc[held_out, ["length", "site"]] = [99.0, "elsewhere"]
+    changed.loc[held_out, "mass"] *= -5
     other, _ = load(written(tmp_path, changed.to_csv(index=False)))
     assert other.encoding == data.encoding and np.array_equal(other.train.x, data.train.x)
     np.testing.assert_array_equal(encode(data.encoding, TABLE.iloc[:, ::-1]), encode(data.encoding, found.x))
-
-
-@given(
-    st.lists(st.integers(5, 60), min_size=2, max_size=6), st.floats(0.01, 0.4), st.floats(0.01, 0.4), st.integers(0, 99)
-)
-def test_splits_are_disjoint_whole_and_stratified(sizes, validation, test, seed):
-    y = np.repeat(np.arange(len(sizes)), sizes)
-    parts = split_rows(y, validation, test, seed)
-    assert sorted(np.concatenate(parts)) == list(range(len(y)))
-    assert all(len(set(y[part])) == len(sizes) for part in parts)
-    assert (np.abs(np.bincount(y[parts[2]]) - test * np.array(sizes)) <= 1).all()
 
 
 @pytest.mark.parametrize(
@@ -253,8 +250,8 @@ def test_a_folder_of_images(tmp_path):
         (tmp_path / name / "Thumbs.db").write_text("no image")
         for number in range(5):
             Image.new("RGBA", (40 + number, 40 + number), colour).save(tmp_path / name / f"{number}.PNG")
-    data, found = load(tmp_path)
-    assert data.shape == (3, 14, 14) and data.classes == ["$x_1$", "clear"] and ": 2." in found.notes[0]
+    data, found = load(tmp_path, group="none")
+    assert data.shape == (3, 14, 14) and data.classes == ["$x_1$", "clear"] and len(*found.unread.values()) == 2
     np.testing.assert_array_equal(data.train.x.mean((2, 3)), np.array([[1, 0, 0], [1, 1, 1]])[data.train.y])
     (tmp_path / "clear" / "cut.jpg").write_bytes(b"\xff\xd8")
     with pytest.raises(UserError, match=r"cut\.jpg cannot be read"):
@@ -275,7 +272,7 @@ def idx_folder(folder):
 
 
 def test_an_idx_folder_keeps_its_own_test_set(tmp_path):
-    data, _ = load(idx_folder(tmp_path / "idx"))
+    data, _ = load(idx_folder(tmp_path / "idx"), group="none")
     assert [len(split.y) for split in (data.train, data.val, data.test)] == [32, 8, 10]
     np.testing.assert_array_equal(data.test.x.mean((1, 2, 3)), data.test.y)
     cut = tmp_path / "idx" / "train-images-idx3-ubyte.gz"
@@ -297,7 +294,7 @@ def test_a_download_is_checksummed(tmp_path, monkeypatch):
         monkeypatch.setattr(
             builtin, "CHECKSUMS", {p.name: f"md5:{hashlib.md5(p.read_bytes()).hexdigest()}" for p in folder.iterdir()}
         )
-        assert len(builtin.read_idx(builtin.download(mirror)).x) == 50
+        assert [len(part.x) for part in builtin.read_idx(builtin.download(mirror))] == [40, 10]
         server.shutdown()
 
 

@@ -126,7 +126,7 @@ def test_a_long_pack_continues_from_its_checkpoint(study, tmp_path):
     unbroken.repro("vib")
     assert study.table("vib/runs")["resumed"].any() and study.table("vib").equals(unbroken.table("vib"))
     assert not list(study.path.glob(".infosweep/checkpoints/vib/*.pt"))
-    assert study.query("SELECT count(*) FROM metrics WHERE key = 'val/error'") == [(20,)]
+    assert study.query("SELECT count(*) FROM metrics WHERE key = 'val_subset/error_mean_z'") == [(20,)]
 
 
 @slow

@@ -3,7 +3,7 @@ import pytest
 from pipeline import params
 from pipeline.errors import UserError
 from pipeline.fingerprint import closure, code_fingerprint
-from pipeline.workspace import preset_params
+from pipeline.workspace.create import preset_params
 
 
 @pytest.mark.parametrize("preset, steps", [("smoke", 300), ("default", "auto"), ("paper", 34200)])

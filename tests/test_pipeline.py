@@ -74,7 +74,9 @@ def test_mlflow_has_a_parent_for_each_sweep_with_curves_and_the_pdf(smoke):
     assert len(list(smoke.path.glob("mlartifacts/*/*/artifacts/report.pdf"))) == 3
     run = "(SELECT run_uuid FROM runs WHERE name = 'vib β=0.1 seed 1')"
     assert smoke.query(f"SELECT value FROM params WHERE key = 'beta' AND run_uuid = {run}") == [("0.1",)]
-    assert smoke.query(f"SELECT count(*) FROM metrics WHERE key = 'val/error' AND run_uuid = {run}") == [(10,)]
+    assert smoke.query(f"SELECT count(*) FROM metrics WHERE key = 'val_subset/error_mean_z' AND run_uuid = {run}") == [
+        (10,)
+    ]
 
 
 def test_a_second_repro_does_nothing(smoke_copy):

@@ -10,7 +10,7 @@ from pipeline.errors import UserError
 from pipeline.run import Result, Run
 from pipeline.sweep import cluster, store, worker
 from pipeline.sweep.packs import make_packs
-from pipeline.sweep.tracking import Tracker
+from pipeline.tracking.tracker import Tracker
 
 SETTINGS = {"cpus_per_pack": 1, "gpus_per_pack": "auto", "memory_gb": "auto"}
 

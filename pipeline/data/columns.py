@@ -1,117 +1,159 @@
-"""Decides what each column of a table is: numbers, text, or something that must not be learned from."""
+"""Decides what each column of a table is: an input, a mark of groups or of time, or nothing to learn from."""
 
-import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pipeline.data.encoding import MAX_LEVELS, trimmed
-from pipeline.data.numerals import read_numbers
+from pipeline.data import identifiers
+from pipeline.data.cells import find_column, holds_objects, numbers_or_text
+from pipeline.data.dates import holds_dates
+from pipeline.data.encoding import MAX_LEVELS
+from pipeline.data.labels import label_text
+from pipeline.data.source import listed, place
 from pipeline.errors import UserError
 
-FEW_VALUES = 12  # a column of numbers and words, such as 1, 2, 3+, is text if it has no more values than this
-IDENTIFIER_NAME = r"(?i:(^|[\W_])(id|uuid)$|^unnamed: |^__index|^#$)|[a-z]I[dD]$"
-COUNTER_NAME = r"(?i:(^|[\W_])(key|index|idx|row|nr)\.?$|[\W_]no\.?$)|^[Nn]o\.?$"  # or a measurement, if it repeats
+IDENTIFIER = "row numbers or identifiers, which can leak the label; see data.keep"
+FREE_TEXT = "identifiers or free text; see data.keep"
+DATES = "dates or times, which can leak the label; see data.time and data.keep"
+LABEL_AGAIN = "the label under another name; see data.keep"
+DROPPED = "named in data.drop"
+EMPTY = "empty or constant"
 
 
-def folded(name: str) -> str:
-    """A name without its case, and without the spaces, underscores and invisible marks in it."""
-    return re.sub(r"[\s_\ufeff\u200b]+", "", unicodedata.normalize("NFKC", name)).casefold()
+@dataclass
+class Columns:
+    inputs: dict[str, pd.Series] = field(default_factory=dict)  # floats or text
+    units: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # with the reason
+    groups: list[str] = field(default_factory=list)  # the surest first
+    time: str | None = None
+
+    def notes(self) -> list[str]:
+        notes = []
+        for reason in dict.fromkeys(self.left_out.values()):
+            names = [name for name in self.left_out if self.left_out[name] == reason]
+            notes.append(f"Columns left out ({reason}): {listed(names)}.")
+        if text := [name for name, values in self.inputs.items() if values.dtype == "str"]:
+            notes.append(
+                f"Text columns, with one input for each of their {MAX_LEVELS} commonest values: {listed(text)}."
+            )
+        if self.units:
+            notes.append(f"Numbers with a unit: {listed([f'{name} in {unit}' for name, unit in self.units.items()])}.")
+        return notes
+
+    def require_inputs(self) -> None:
+        if not self.inputs:
+            raise UserError(f"no column is left to learn from. {' '.join(self.notes())}")
 
 
-def clean_columns(
-    frame: pd.DataFrame, mark: str, drop: Sequence[str], keep: Sequence[str], notes: list[str]
-) -> pd.DataFrame:
-    """Columns of floats or of text, less those that are left out. `notes` is told of each."""
+def sort_columns(frame: pd.DataFrame, labels: pd.Series, mark: str, settings: Mapping[str, Any]) -> Columns:
+    """`frame` holds the cells as they were read, without the label."""
     if frame.columns.has_duplicates:
         raise UserError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
-    for key, names in (("drop", drop), ("keep", keep)):
-        for name in names:
-            if folded(name) not in map(folded, frame.columns):
-                raise UserError(f"params.yaml: data.{key}: the table has no input column {name!r}")
-    columns, left_out = {}, {}
+    drop, keep = ({_named(frame, key, name) for name in settings[key]} for key in ("drop", "keep"))
+    y, found = pd.factorize(label_text(labels), use_na_sentinel=False)[0], Columns()
+    group = settings["group"] or "auto"
+    if group not in ("auto", "none"):
+        found.groups = [_named(frame, "group", group)]
+    if settings["time"]:
+        found.time = _named(frame, "time", settings["time"])
+
+    parsed: dict[str, pd.Series] = {}
     for name, cells in frame.items():
-        if folded(name) in map(folded, drop):
-            left_out[name] = "named in data.drop"
-            continue
-        values = _parsed(name, cells, mark)
-        if values.isna().all() and name.startswith("Unnamed: "):
-            continue  # a spreadsheet's empty margin
-        if reason := _reason_to_leave_out(name, values, folded(name) in map(folded, keep)):
-            left_out[name] = reason
+        reason: str | None
+        if name in drop:
+            reason = DROPPED
+        elif name in (*found.groups, found.time) and name not in keep:
+            reason = "named in data.time" if name == found.time else "named in data.group"
+        elif holds_objects(cells):
+            reason = "bytes or lists"
         else:
-            columns[name] = values
-    for reason in dict.fromkeys(left_out.values()):
-        notes.append(
-            f"Columns left out ({reason}): {_listed([name for name in left_out if left_out[name] == reason])}."
-        )
-    if not columns:
-        raise UserError(f"no column is left to learn from. {' '.join(notes)}")
-    if text := [name for name, values in columns.items() if values.dtype == "str"]:
-        notes.append(f"Text columns, with one input for each of their {MAX_LEVELS} commonest values: {_listed(text)}.")
-    if gaps := sum(int(values.isna().sum()) for values in columns.values()):
-        notes.append(
-            f"Missing cells: {gaps:,}. A number takes the training median; a missing text is a value of its own."
-        )
-    return pd.DataFrame(columns, copy=False)
+            reason = None if name in keep else _reason_in_cells(cells, y)
+        if reason is None:
+            values, unit = numbers_or_text(cells, mark)
+            parsed[name] = values = values.rename(name)
+            _check_finite(values)
+            if name.startswith("Unnamed: ") and values.isna().all():
+                continue  # a spreadsheet's empty margin
+            reason = _reason_in_values(values, y, name in keep)
+        if reason:
+            found.left_out[name] = reason
+        else:
+            found.inputs[name] = values
+            found.units |= {name: unit} if unit else {}
+    if group == "auto":
+        _find_groups(found, frame, {name: values for name, values in parsed.items() if name not in keep}, y)
+    return found
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:30]) + (f" and {len(names) - 30:,} more" if len(names) > 30 else "")
+def _named(frame: pd.DataFrame, key: str, name: str) -> str:
+    if (column := find_column(list(frame.columns), name)) is None:
+        known = f"It has: {listed(frame.columns)}" if len(frame.columns) else "It has none"
+        raise UserError(f"params.yaml: data.{key}: the data has no input column {name!r}. {known}")
+    return column
 
 
-def _parsed(name: str, cells: pd.Series, mark: str) -> pd.Series:
-    if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_bool_dtype(cells):
-        values = cells.astype(np.float64)
-    else:
-        if cells.dtype == object and mark == ",":  # pandas read some blocks of a long file as numbers already
-            cells = cells.map(lambda cell: str(cell).replace(".", ",") if isinstance(cell, float) else cell)
-        positions, distinct = pd.factorize(cells.astype("str"), use_na_sentinel=False)
-        values = (
-            _from_text(name, pd.Series(distinct), mark, cells.index, positions).take(positions).set_axis(cells.index)
-        )
-    if values.dtype == np.float64 and (wild := np.isinf(values)).any():
+def _check_finite(values: pd.Series) -> None:
+    if values.dtype == np.float64 and (infinite := np.isinf(values)).any():
         raise UserError(
-            f"column {name!r} is infinite in line {wild.idxmax()}. Empty the cell, or name the column in data.drop"
+            f"column {values.name!r} is infinite in {place(values, int(infinite.argmax()))}. Empty the cell, or name "
+            "the column in data.drop"
         )
-    return values
 
 
-def _from_text(name: str, distinct: pd.Series, mark: str, lines: pd.Index, positions: np.ndarray) -> pd.Series:
-    text = trimmed(distinct)
-    numbers, numeric = read_numbers(text, mark)
-    is_word = text.notna() & numbers.isna()
-    if not is_word.any():
-        return numbers
-    if numeric.sum() > max(FEW_VALUES, (text.notna() & ~numeric).sum()):
-        first = int(is_word.to_numpy()[positions].argmax())
-        raise UserError(
-            f"column {name!r} holds numbers with the decimal mark {mark!r}, but {distinct[positions[first]]!r} in line "
-            f"{lines[first]}. Mend or empty the cell, or name the column in data.drop"
-        )
-    return text
+def _reason_in_cells(cells: pd.Series, y: np.ndarray) -> str | None:
+    if _is_label_again(cells, y):
+        return LABEL_AGAIN
+    if holds_dates(cells):
+        return DATES
+    return IDENTIFIER if identifiers.is_named_identifier(cells) else None
 
 
-def _reason_to_leave_out(name: str, values: pd.Series, keep: bool) -> str | None:
-    present, text = values.dropna(), values.dtype == "str"
+def _reason_in_values(values: pd.Series, y: np.ndarray, keep: bool) -> str | None:
+    present = values.dropna()
     if present.empty or (values == present.iloc[0]).all():
-        return "empty or constant"
+        return EMPTY
     if keep:
         return None
-    reason = "row numbers or identifiers, which can leak the label; see data.keep"
-    steps = np.zeros(0) if text else np.diff(present)
-    if not text and (present != present.round()).any():
-        return reason if len(steps) >= 10 and steps[0] and np.allclose(steps, steps[0], atol=0) else None
+    if values.dtype != "str":
+        return IDENTIFIER if identifiers.is_row_order(values, y) else None
     distinct = present.nunique()
-    if text and (distinct > max(MAX_LEVELS, len(present) / 2) or distinct == len(values)):
-        return "identifiers, dates or free text; see data.keep"
-    if distinct <= min(FEW_VALUES, len(values) - 1):
-        return None
-    if re.search(IDENTIFIER_NAME, name) or (re.search(COUNTER_NAME, name) and distinct > len(present) / 2):
-        return reason
-    if text or distinct < 0.9 * len(present):
-        return None
-    in_order = (steps >= 0).all() or (steps <= 0).all()
-    return reason if in_order or present.max() - present.min() < 1.5 * len(present) else None
+    return FREE_TEXT if distinct > max(MAX_LEVELS, len(present) / 2) or distinct == len(values) else None
+
+
+def _is_label_again(cells: pd.Series, y: np.ndarray) -> bool:
+    """One value for each class, and one class for each value."""
+    classes = y.max() + 1
+    if classes < 2 or cells.iloc[:: max(1, len(cells) // (10 * classes))].nunique() > 2 * classes:
+        return False
+    codes, distinct = pd.factorize(label_text(cells))
+    pairs = pd.unique(codes[codes >= 0] * classes + y[codes >= 0])
+    return len(distinct) == classes == len(pairs) == len(pd.unique(pairs % classes))
+
+
+def _find_groups(found: Columns, frame: pd.DataFrame, parsed: dict[str, pd.Series], y: np.ndarray) -> None:
+    """An identifier groups the rows even if it is dropped."""
+    suspects = [name for name, reason in found.left_out.items() if reason in (IDENTIFIER, DROPPED)]
+    repeating = {}
+    for name in suspects:
+        if holds_objects(cells := frame[name]):
+            continue
+        # A count of rows with a slip or two is no identifier of subjects.
+        counts_subjects = found.left_out[name] == IDENTIFIER and cells.nunique() < 0.9 * cells.count()
+        if (counts_subjects or identifiers.is_named_identifier(cells)) and identifiers.can_group(cells):
+            repeating[name] = cells.nunique()
+    found.groups = sorted(repeating, key=lambda name: (not identifiers.is_subject_name(name), -repeating[name]))
+    if any(map(identifiers.is_subject_name, found.groups)):
+        return
+    others = {name: values for name, values in parsed.items() if found.left_out.get(name) in (None, FREE_TEXT)}
+    if others and (hidden := identifiers.hidden_identifier(pd.DataFrame(others, copy=False), y)):
+        found.groups.append(hidden)
+        values = parsed[hidden]
+        # Scattered numbers are rather a measurement of each subject, such as a salary, which stays an input.
+        if values.dtype == "str" or values.max() - values.min() < 1.5 * values.nunique():
+            found.inputs.pop(hidden, None)
+            found.units.pop(hidden, None)
+            found.left_out[hidden] = IDENTIFIER

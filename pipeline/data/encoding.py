@@ -4,49 +4,64 @@ The recipe is plain JSON. It travels with a saved model, so that predictions see
 """
 
 from collections.abc import Mapping
-from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from pipeline.data.numerals import read_numbers
+from pipeline.data.cells import as_levels, as_numbers
+from pipeline.data.wild import PIXELS, bounds_of, tame_values
 from pipeline.errors import UserError
 
-_SPELLINGS = ("", "NA", "N/A", "NaN", "null", "None", "?", "-", "--", "–", "—", ".", "#N/A", "<NA>", "n.a.", "missing")
-MISSING = sorted({variant for word in _SPELLINGS for variant in (word, word.lower(), word.upper())})
 MAX_LEVELS = 32  # of a text column; rarer values get no input of their own
 TRUTH = {"false": "0", "true": "1"}
-CLIP = 10.0  # standard deviations: one wild cell must not throw a whole run
+CLIP = 10.0  # standard deviations, for wild values that training did not see
 
 
-def fit_table(table: pd.DataFrame, train_rows: np.ndarray, decimal: str) -> dict[str, Any]:
+def fit_table(table: pd.DataFrame, train_rows: np.ndarray, decimal: str, units: Mapping[str, str]) -> dict[str, Any]:
     """Numbers are standardised, and text becomes one input for each of its commonest values."""
     columns: list[dict[str, Any]] = []
     for name, column in table.items():
         values = column.iloc[train_rows]
         if pd.api.types.is_numeric_dtype(values):
-            values = values.astype(np.float64)
-            # A column of one number and blanks is a tick box, which the median would make constant.
-            fill = float(values.median()) if values.min() < values.max() else 0.0
-            filled = values.fillna(fill)
-            columns.append(
-                {"name": name, "fill": fill, "mean": float(filled.mean()), "scale": float(filled.std(ddof=0))}
-            )
+            unit = {"unit": units[name]} if name in units else {}
+            columns.append({"name": name, **_fit_numbers(values.astype(np.float64)), **unit})
         else:
-            counts = _text(values).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+            counts = as_levels(values).value_counts().sort_index().sort_values(ascending=False, kind="stable")
             columns.append({"name": name, "levels": sorted(counts.index[:MAX_LEVELS])})
     return {"columns": columns, "decimal": decimal}
 
 
+def _fit_numbers(values: pd.Series) -> dict[str, Any]:
+    if bounds := bounds_of(values.to_numpy()):
+        values = values.clip(*bounds)
+    # A column of one number and blanks is a tick box, which the median would make constant.
+    fill = float(values.median()) if values.min() < values.max() else 0.0
+    filled = values.fillna(fill)
+    fitted = {"fill": fill, "mean": float(filled.mean()), "scale": float(filled.std(ddof=0))}
+    return {**fitted, "bounds": bounds} if bounds else fitted
+
+
 def fit_series(train: np.ndarray) -> dict[str, Any]:
+    recipe: dict[str, Any] = {"shape": train.shape[1:]}
+    if any(bounds := [bounds_of(channel) for channel in train.transpose(1, 0, 2)]):
+        recipe["bounds"] = bounds
+    train = _clipped_channels(recipe, train)
     mean, scale = np.nanmean(train, (0, 2), np.float64), np.nanstd(train, (0, 2), np.float64)
-    return {"shape": train.shape[1:], "mean": mean.tolist(), "scale": np.where(scale > 0, scale, 1).tolist()}
+    return recipe | {"mean": mean.tolist(), "scale": np.where(scale > 0, scale, 1).tolist()}
+
+
+def _clipped_channels(recipe: Mapping[str, Any], x: np.ndarray) -> np.ndarray:
+    if "bounds" not in recipe:
+        return x
+    low, high = np.array([bounds or [-np.inf, np.inf] for bounds in recipe["bounds"]]).T[:, :, None]
+    return x.clip(low, high)
 
 
 def fit_images(train: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
-    low, high = (0, 255) if train.dtype == np.uint8 and train.max() > 127 else (np.nanmin(train), np.nanmax(train))
+    tame = tame_values(train, PIXELS)
+    low, high = (0, 255) if tame.dtype == np.uint8 and tame.max() > 127 else (np.nanmin(tame), np.nanmax(tame))
     return {"shape": (train.shape[1], *size), "low": float(low), "high": float(high if high > low else low + 1)}
 
 
@@ -71,7 +86,7 @@ def encode(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
     x = x.transpose(0, 2, 1) if x.shape[1:] == shape[::-1] != shape else x
     if x.shape[1:] != shape:
         raise UserError(f"each series must have the shape {shape}, not {x.shape[1:]}")
-    standard = (x - np.array(recipe["mean"])[:, None]) / np.array(recipe["scale"])[:, None]
+    standard = (_clipped_channels(recipe, x) - np.array(recipe["mean"])[:, None]) / np.array(recipe["scale"])[:, None]
     return np.nan_to_num(standard).clip(-CLIP, CLIP).astype(np.float32)
 
 
@@ -87,6 +102,11 @@ def as_images(x: np.ndarray, channels_last: bool) -> np.ndarray:
     if x.ndim == 3:
         return x[:, None]
     return x.transpose(0, 3, 1, 2) if channels_last else x
+
+
+def reduced_size(shape: tuple[int, ...], side: int) -> tuple[int, int]:
+    factor = min(1.0, side / max(shape[-2:]))
+    return max(1, round(shape[-2] * factor)), max(1, round(shape[-1] * factor))
 
 
 def resize(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
@@ -106,14 +126,17 @@ def _encode_table(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
         frame = pd.DataFrame(raw).set_axis(names, axis=1)
     else:
         raise UserError(f"expected a DataFrame, or rows of {len(names)} values, not the shape {np.shape(raw)}")
-    frame = frame.reset_index(drop=True)
     x, position = np.empty((width(recipe), len(frame)), np.float32), 0
     for column in recipe["columns"]:
         values = frame[column["name"]]
         if "levels" in column:
             block = _one_hot(values, column["levels"])
         else:
-            numbers = _numbers(values, recipe.get("decimal", ".")).fillna(column["fill"]).to_numpy()
+            numbers = (
+                as_numbers(values, recipe.get("decimal", "."), column.get("unit", "")).fillna(column["fill"]).to_numpy()
+            )
+            if "bounds" in column:
+                numbers = numbers.clip(*column["bounds"])
             # A column that was constant in training stays at 0: its weights never learned anything.
             block = ((numbers - column["mean"]) / (column["scale"] or np.inf)).clip(-CLIP, CLIP)[None]
         x[position : position + len(block)] = block
@@ -121,39 +144,11 @@ def _encode_table(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
     return torch.from_numpy(x).T.contiguous().numpy()  # torch transposes in blocks, NumPy does not
 
 
-def trimmed(cells: pd.Series) -> pd.Series:
-    """Without outer spaces, and NaN for every spelling of a missing value."""
-    text = cells.str.strip()
-    return text.mask(text.str.lower().isin(MISSING))
-
-
-def _numbers(values: pd.Series, mark: str) -> pd.Series:
-    """Cells of text are read as those of the training file were."""
-    if pd.api.types.is_numeric_dtype(values):
-        return values.astype(np.float64)
-    values = values.astype(object)
-    written = values.notna() & ~values.map(lambda cell: isinstance(cell, Number | np.bool_)).astype(bool)
-    text = trimmed(values[written].astype("str"))
-    numbers, _ = read_numbers(text, mark)
-    if len(words := text[numbers.isna()].dropna()):
-        raise UserError(
-            f"the column {values.name!r} must hold numbers with the decimal mark {mark!r}, not {words.iloc[0]!r}"
-        )
-    return pd.to_numeric(values.mask(written)).astype(np.float64).fillna(numbers)
-
-
 def _one_hot(values: pd.Series, levels: list[str]) -> np.ndarray:
     """(levels, rows)"""
-    block = pd.Index(levels).get_indexer(_text(values)) == np.arange(len(levels))[:, None]
+    block = pd.Index(levels).get_indexer(as_levels(values)) == np.arange(len(levels))[:, None]
     if values.dtype != "str":  # pandas reads 01, 02 as numbers from rows that lack the 3+ of their column
         numeric_levels = pd.to_numeric([TRUTH.get(level, level) for level in levels], errors="coerce")
         numbers = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(np.float64)
         block |= (numeric_levels[:, None] == numbers) & ~block.any(0)
     return block
-
-
-def _text(values: pd.Series) -> pd.Series:
-    """A missing text is a value of its own. No new value comes of spaces, a final stop, or the case of a word."""
-    text = values.astype("str").fillna("").str.normalize("NFKC").str.strip()
-    text = text.where(text.str.len() == 1, text.str.lower().str.replace(r"([a-z])\.$", r"\1", regex=True))
-    return text.mask(text.isin(MISSING), "")

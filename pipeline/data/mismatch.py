@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data.encoding import images_for
+from pipeline.data.wild import PIXELS, tame_values
 from pipeline.errors import UserError
 
 OTHER_UNITS = 10  # times larger or smaller than in training
@@ -24,7 +25,7 @@ def _check_images(recipe: Mapping[str, Any], x: np.ndarray) -> None:
     (height, width), sides = recipe["shape"][1:], images_for(recipe, x).shape[2:]
     if sides[0] < height or sides[1] < width:
         raise UserError(f"expected a batch of images of {height}×{width} pixels or more, not the shape {x.shape}")
-    brightest, trained = float(np.nanmax(x, initial=0)), recipe["high"]
+    brightest, trained = float(np.nanmax(tame_values(x, PIXELS), initial=0)), recipe["high"]
     if (0 < brightest <= 1 and trained > OTHER_UNITS) or brightest > OTHER_UNITS * (abs(trained) + abs(recipe["low"])):
         raise UserError(
             f"these pixels reach {brightest:g}, but the model was trained on {recipe['low']:g} to {trained:g}"
@@ -38,5 +39,5 @@ def _check_marks(numbers: pd.DataFrame) -> None:
     if len(fractions) and any(cells.astype("str").str.contains(",").any() for _, cells in text.items()):
         raise UserError(
             f"the table has decimal commas, but its column {fractions[0]!r} was read as numbers, in which a point "
-            "may have parted thousands. Read the file with dtype=str"
+            "may have parted thousands. Pass the file itself, or read it with dtype=str"
         )

@@ -7,6 +7,17 @@ import pandas as pd
 
 from pipeline.errors import UserError
 
+SAMPLE_CELLS = 200_000  # from which the decimal mark is read
+UNIT = r"^([^A-Za-z]*\d) ?([A-Za-zµμ°Ω][A-Za-zµμ°Ω/²³]{0,9}|[A-Za-z/]{1,8}m[23])$"
+
+
+def split_units(text: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """72 kg as 72 and kg. Other cells stay as they are, with an empty unit."""
+    if not (with_unit := text.str.fullmatch(UNIT)).any():
+        return text, pd.Series("", text.index, "str")
+    bare, units = (text.str.replace(UNIT, part, regex=True) for part in (r"\1", r"\2"))
+    return bare, units.where(with_unit, "")
+
 
 def _bare(cells: pd.Series) -> pd.Series:
     """Without currency and percent signs, and with one way to write a minus."""
@@ -25,15 +36,17 @@ def read_numbers(text: pd.Series, mark: str) -> tuple[pd.Series, pd.Series]:
     return numbers, fits | cells.where(~fits).str.fullmatch(_pattern("," if mark == "." else "."))
 
 
-def decimal_mark(sample: pd.DataFrame, delimiter: str, chosen: str) -> str:
-    """From the cells that are a number under one mark only. 1,234 is one under both."""
+def decimal_mark(sample: pd.DataFrame, delimiter: str, chosen: str, usual: str | None = None) -> str:
+    """From the cells that are a number under one mark only. 1,234 is one under both, and `usual` settles it."""
     if chosen != "auto" or sample.empty:
         return "." if chosen == "auto" else chosen
     cells = _bare(pd.Series(sample.to_numpy().ravel(), dtype="str").dropna())
-    cells = cells[cells.str.contains("[.,]")]
+    cells = split_units(cells[cells.str.contains("[.,]")])[0]
     point, comma = (cells.str.fullmatch(_pattern(mark)) for mark in ".,")
     if (point != comma).any():
         return "," if (comma & ~point).sum() > (point & ~comma).sum() else "."
+    if usual and usual != delimiter:
+        return usual
     doubtful = cells[point & (cells.str.contains(",") | (delimiter in (";", "\t")))]
     if len(doubtful):
         raise UserError(

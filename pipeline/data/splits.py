@@ -1,57 +1,104 @@
-"""Classes from labels, and stratified, seeded splits."""
+"""Splits a source so that its test error holds for new examples, and says how."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pipeline.data.source import check_limits
+from pipeline.data import splitters
+from pipeline.data.groups import group_numbers
+from pipeline.data.labels import check_class_sizes, classes_of
+from pipeline.data.source import TEST, TRAIN, VAL, Source, listed
 from pipeline.errors import UserError
 
-MIN_CLASS = 5  # one to validate on, one to test on, and three to train on
-NO_LABEL = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?")
+WORDS = {TRAIN: "training", VAL: "validation", TEST: "test"}
+BY_ROW = "Set data.group to another column, or to none to split by row"
 
 
-def label_text(labels: pd.Series) -> pd.Series:
-    """Labels as trimmed text, with 1.0 as 1, and missing where there is none."""
-    positions, distinct = pd.factorize(labels, use_na_sentinel=False)
-    text = pd.Series(distinct).astype("str").str.normalize("NFC").str.replace(r"\s+", " ", regex=True).str.strip()
-    text = text.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
-    return text.mask(text.isin(NO_LABEL)).take(positions).set_axis(labels.index)
+@dataclass(frozen=True)
+class Splits:
+    classes: list[str]
+    y: np.ndarray
+    rows: list[np.ndarray]  # of train, validation and test, shuffled
+    statement: str
 
 
-def classes_of(labels: pd.Series) -> tuple[list[str], np.ndarray]:
-    """Class names in order, and each example's class number."""
-    text = label_text(labels)
-    if text.isna().any():
-        raise UserError(f"example {text.isna().idxmax()} has no label")
-    counts = text.value_counts()
-    if len(counts) < 2:
-        raise UserError(
-            f"the labels hold {f'a single class, {counts.index[0]!r}' if len(counts) else 'no class'}; two or "
-            "more are needed"
+def split_source(source: Source, settings: Mapping[str, Any]) -> Splits:
+    classes, y = classes_of(source.labels)
+    given = np.full(len(y), TRAIN) if source.given is None else source.given
+    _check_trained(classes, y, np.flatnonzero(given == TRAIN), "Do the sets number their classes alike?")
+    check_class_sizes(classes, y)
+    groups, said = _groups(source, settings)
+    usable = np.ones(len(y), bool) if groups is None else _without_overlap(given, groups, said)
+
+    free = np.flatnonzero(usable & (given == TRAIN))
+    own = [split for split in (VAL, TEST) if (given == split).any()]
+    validation, test = (0 if split in own else settings[key] for split, key in ((VAL, "validation"), (TEST, "test")))
+    random = np.random.default_rng(settings["seed"])
+    if source.times is not None:
+        times = source.times.iloc[free]
+        starts = times if groups is None else times.groupby(groups[free]).transform("min")
+        parts = splitters.by_time(starts.to_numpy(), validation, test)
+        first = "" if groups is None else ", each group by its first row"
+        how, cure = (
+            f"by {source.times.name}{first}: earliest to train, latest to test",
+            "Is data.time the right column?",
         )
-    check_limits("the label column (is it a measurement, not a class?)", classes=len(counts))
-    twins = counts.index[counts.index.str.casefold().duplicated(keep=False) & (counts.index.str.len() > 1)]
-    if len(twins):
-        raise UserError(
-            f"the labels {sorted(twins, key=str.casefold)[:2]} differ only in letter case. Spell one class one way"
-        )
-    if len(small := counts[counts < MIN_CLASS]):
-        listed = ", ".join(f"{name!r} has {count}" for name, count in small.head(10).items())
-        raise UserError(f"a class needs {MIN_CLASS} examples to be split, but {listed}. Remove or merge such classes")
-    numbers = pd.to_numeric(counts.index, errors="coerce")
-    names = list(counts.index[np.argsort(numbers)]) if numbers.notna().all() else sorted(counts.index)
-    return names, pd.Index(names).get_indexer(text).astype(np.int64)
+    elif groups is not None:
+        parts = splitters.by_group(y[free], groups[free], validation, test, random)
+        how, cure = "at random by group, with even classes", BY_ROW
+    else:
+        parts = splitters.by_class(y[free], validation, test, random)
+        how, cure = "at random within each class", "More examples are needed"
+    rows = [free[part] for part in parts]
+    for split in own:
+        rows[split] = np.flatnonzero(usable & (given == split))
+    rows = [random.permutation(part) for part in rows]
+
+    for split, part in enumerate(rows):
+        if len(part) < 2 or (split not in own and len(np.unique(y[part])) < 2):
+            raise UserError(f"split {how}, the {WORDS[split]} split would not hold two classes. {cure}")
+        if absent := [classes[number] for number in np.setdiff1d(y, y[part])]:
+            said.append(f"The {WORDS[split]} split has no example of {listed(absent, 5)}.")
+    _check_trained(classes, y, rows[TRAIN], f"The rows were split {how}. {cure}")
+    return Splits(classes, y, rows, " ".join([_opening(how, own, rows), *said]))
 
 
-def split_rows(y: np.ndarray, validation: float, test: float, seed: int, test_rows: int = 0) -> list[np.ndarray]:
-    """Shuffled row numbers of train, validation and test. The last `test_rows`, if any, are the test split."""
-    random = np.random.default_rng(seed)
-    free = len(y) - test_rows
-    parts: list[list[np.ndarray]] = [[], [], [np.arange(free, len(y))]]
-    order = random.permutation(free)
-    order = order[np.argsort(y[order], kind="stable")]
-    for rows in np.split(order, np.cumsum(np.bincount(y[:free]))[:-1]):
-        held = [max(1, round(share * len(rows))) if share else 0 for share in (0 if test_rows else test, validation)]
-        for part, chosen in zip(parts[::-1], np.split(rows, np.cumsum(held))):
-            part.append(chosen)
-    return [random.permutation(np.concatenate(part)) for part in parts]
+def _groups(source: Source, settings: Mapping[str, Any]) -> tuple[np.ndarray | None, list[str]]:
+    if settings["group"] == "none":
+        return None, ["No rows are kept together, as data.group is none."]
+    if source.times is None or (settings["group"] or "auto") != "auto" or not source.identifiers:
+        return group_numbers(source.x, source.identifiers)
+    # To split by time is to ask about the future, which may well hold the same subjects.
+    groups, said = group_numbers(source.x, {})
+    return groups, [*said, f"One {listed(source.identifiers)} may occur in several splits; see data.group."]
+
+
+def _without_overlap(given: np.ndarray, groups: np.ndarray, said: list[str]) -> np.ndarray:
+    """A mask. The user's held-out sets stay whole, so a group that reaches into one is not trained on."""
+    usable = pd.Series(given).groupby(groups).transform("max").to_numpy() == given
+    for split in (TRAIN, VAL):
+        lost = np.count_nonzero(~usable & (given == split))
+        if lost > np.count_nonzero(given == split) / 2:
+            raise UserError(
+                f"{lost:,} of the {WORDS[split]} examples belong with held-out ones, which would flatter every error. "
+                f"{' '.join(said)} Set data.group to none to use your splits as they are"
+            )
+        if lost:
+            said.append(f"Left out, as they belong with held-out ones: {lost:,} {WORDS[split]} examples.")
+    return usable
+
+
+def _check_trained(classes: list[str], y: np.ndarray, train: np.ndarray, cure: str) -> None:
+    if unseen := [repr(classes[number]) for number in np.setdiff1d(y, y[train])]:
+        raise UserError(f"the labels {listed(unseen, 10)} occur in held-out examples, but in none to train on. {cure}")
+
+
+def _opening(how: str, own: list[int], rows: list[np.ndarray]) -> str:
+    sizes = "{:,} examples to train on, {:,} to validate and {:,} to test".format(*map(len, rows))
+    if len(own) == 2:
+        return f"The data's own splits: {sizes}."
+    kept = f" The {WORDS[own[0]]} split is the data's own." if own else ""
+    return f"Split {how}: {sizes}.{kept}"

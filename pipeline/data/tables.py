@@ -1,127 +1,85 @@
-"""Reads a CSV, TSV or Parquet file as people save them."""
+"""Reads the cells of a text, Parquet or Excel table."""
 
-import csv
-import io
-import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+import zipfile
 from pathlib import Path
-from typing import Any
 
-import charset_normalizer
 import pandas as pd
-import pyarrow
-import pyarrow.parquet
 
-from pipeline.data.columns import clean_columns, folded
-from pipeline.data.encoding import MISSING
-from pipeline.data.numerals import decimal_mark
-from pipeline.data.source import Source, check_limits
-from pipeline.data.splits import label_text
+from pipeline.data.cells import find_column
+from pipeline.data.delimited import read_delimited
+from pipeline.data.header import TITLE_LINES, Header, Table, Wanted, best_header, title_note
+from pipeline.data.numerals import SAMPLE_CELLS, decimal_mark
+from pipeline.data.source import check_limits, listed
 from pipeline.errors import UserError
 
-TITLE_LINES = 100  # that may stand above the header
-SAMPLE_CELLS = 200_000  # from which the decimal mark is read
+NOT_READ = (".xls", ".ods", ".pkl", ".pickle", ".pt", ".json", ".jsonl", ".zip", ".tar", ".tgz", ".h5", ".mat")
 
 
-def read_table(path: Path, settings: Mapping[str, Any]) -> Source:
+def read_table(path: Path, wanted: Wanted) -> Table:
+    """Wanted columns get the names under which they were asked for."""
+    if Path(path.name.lower().removesuffix(".gz")).suffix in NOT_READ:
+        raise UserError(
+            f"{path}: give a CSV, TSV, .xlsx, Parquet, .npz or .npy file, or a folder of images or IDX files"
+        )
     check_limits(path, bytes=path.stat().st_size)
-    reader = _read_parquet if path.suffix.lower() in (".parquet", ".pq") else _read_text
-    frame, label, mark = reader(path, settings["label"] or "", settings["decimal"])
-    labels = label_text(frame.pop(label))
-    if labels.isna().all():
-        raise UserError(f"{path} has no row with a label in the column {label!r}")
-    filled = frame.loc[labels.isna()].astype("str").apply(lambda column: column.str.strip().str.len() > 0).any(axis=1)
-    notes = [f"Rows left out, as they have no label: {filled.sum():,}."] if filled.any() else []
-    frame = frame.rename(columns=lambda name: str(name).strip())
-    if labels.isna().any():
-        frame, labels = frame[labels.notna()], labels.dropna()
-    frame = clean_columns(frame, mark, settings["drop"], settings["keep"], notes)
-    return Source(f"{path.name}, labelled by {label.strip()}", "table", frame, labels, notes=notes, decimal=mark)
+    readers = {".parquet": _read_parquet, ".pq": _read_parquet, ".xlsx": _read_excel, ".xlsm": _read_excel}
+    table = readers.get(path.suffix.lower(), read_delimited)(path, wanted)
+    table.frame.columns = names = [str(name).strip() for name in table.frame.columns]
+    found = {name: find_column(names, name) for name in set(wanted.inputs) - set(names)}
+    if absent := [name for name in wanted.inputs if found.get(name, name) is None]:
+        raise UserError(f"{path} lacks the columns {listed(absent)}")
+    table.frame = table.frame.rename(columns={column: name for name, column in found.items()})
+    return table
 
 
-def _label_column(path: Path, names: Sequence[str], label: str) -> str:
-    matches = [name for name in names if label and folded(name) == folded(label)]
-    if len(matches) > 1 and matches.count(label) == 1:
-        return label
-    if len(matches) == 1:
-        return matches[0]
-    cause = f"{'several columns' if matches else 'no column'} named {label!r}" if label else "no label column chosen"
-    raise UserError(f"{path}: {cause}. Set data.label (--label) to one of: {', '.join(names[:60])}")
+def _read_parquet(path: Path, wanted: Wanted) -> Table:
+    import pyarrow.parquet
 
-
-def _read_parquet(path: Path, label: str, decimal: str) -> tuple[pd.DataFrame, str, str]:
     try:
         file = pyarrow.parquet.ParquetFile(path)
         rows, names = file.metadata.num_rows, file.schema_arrow.names
         check_limits(path, rows=rows, columns=len(names), values=rows * len(names))
-        label = _label_column(path, names, label)
+        wanted.check(path, names)
         frame = file.read().to_pandas(ignore_metadata=True)
     except pyarrow.ArrowException as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from None
-    frame.index += 1
-    text = frame.head(SAMPLE_CELLS // len(names)).drop(columns=label).select_dtypes(["str", "object"]).astype("str")
-    return frame, label, decimal_mark(text, "", decimal)
+    return typed_table(frame.set_axis(pd.RangeIndex(1, rows + 1, name="row")), wanted)
 
 
-def _read_text(path: Path, label: str, decimal: str) -> tuple[pd.DataFrame, str, str]:
-    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if not decoded or not str(decoded).strip() or "\0" in str(decoded):
-        raise UserError(f"{path} is empty or is no text table. Save it as CSV, in UTF-8")
-    content = str(decoded).replace("\r\n", "\n").replace("\r", "\n").encode()
-    del decoded
-    start, delimiter, names = _header(path, content, label)
-    label, rows = _label_column(path, names, label), content.count(b"\n")
-    check_limits(path, rows=rows, columns=len(names), values=rows * len(names))
-
-    def parse(**options: Any) -> pd.DataFrame:
-        body = io.BytesIO(content)
-        for _ in range(start):  # not skiprows, which a quote in a title would lead astray
-            body.readline()
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # clean_columns settles mixed columns
-            return pd.read_csv(
-                body,
-                sep=delimiter,
-                index_col=False,
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                keep_default_na=False,
-                **options,
-            )
-
+def _read_excel(path: Path, wanted: Wanted) -> Table:
+    """The first sheet that has the wanted columns."""
     try:
-        sample = parse(nrows=SAMPLE_CELLS // len(names), dtype=object)
-        mark = decimal_mark(sample.drop(columns=label), delimiter, decimal)
-        # By position, and one further: rows often end in a delimiter that the header lacks.
-        missing = {number: MISSING for number, name in enumerate([*sample.columns, None]) if name != label}
-        frame = parse(dtype={label: str}, decimal=mark if mark != delimiter else "\0", na_values=missing)
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        raise UserError(
-            f"{path}: a row does not fit the header, counting lines from the header: {error}".strip()
-        ) from None
-    frame.index += start + 2  # the file's own line numbers, for messages
-    return frame, label, mark
+        with zipfile.ZipFile(path) as archive:
+            check_limits(path, bytes=sum(entry.file_size for entry in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, engine="openpyxl") as book:
+            sizes = {sheet.title: (sheet.max_row or 0) * (sheet.max_column or 0) for sheet in book.book.worksheets}
+            options = {"header": None, "dtype": object, "keep_default_na": False}
+            tops = {name: book.parse(name, nrows=TITLE_LINES, **options).map(str).to_numpy().tolist() for name in sizes}
+            found = {name: best_header(map(Header, range(len(top)), top), wanted) for name, top in tops.items()}
+            headers = {name: header for name, header in found.items() if header}
+            if not headers:
+                raise UserError(f"{path} has no sheet with a header of two or more columns")
+            sheet = max(headers, key=lambda name: wanted.is_in(headers[name].names))
+            header = headers[sheet]
+            wanted.check(path, header.names)
+            check_limits(path, values=sizes[sheet])
+            frame = book.parse(sheet, **options | {"header": header.line})
+    except UserError:
+        raise
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, EOFError) as error:  # a SyntaxError is broken XML
+        raise UserError(f"{path} cannot be read as an Excel workbook: {error}") from None
+    frame = frame.rename(columns=str).set_axis(pd.RangeIndex(len(frame), name="row") + header.line + 2)
+    frame = frame.mask(frame == "").dropna(how="all").infer_objects()
+    table = typed_table(frame, wanted)
+    table.notes += title_note(tops[sheet][: header.line])
+    if others := [name for name, top in tops.items() if top and name != sheet]:
+        table.notes.append(f"The sheet {sheet} was read, and not: {listed(others)}.")
+    return table
 
 
-def _header(path: Path, content: bytes, label: str) -> tuple[int, str, list[str]]:
-    """(line number, delimiter, names) of the first line that names the label beside another column."""
-    candidates = []
-    lines = enumerate(itertools.islice(io.BytesIO(content), TITLE_LINES))
-    # One delimiter at a time: asked about all at once, the sniffer takes a comma inside a name for the delimiter.
-    for (number, raw), allowed in itertools.product(lines, "\t;,|"):
-        try:
-            delimiter = csv.Sniffer().sniff(raw[:2000].decode(errors="ignore"), allowed).delimiter
-            names = next(csv.reader([raw.decode()], delimiter=delimiter, skipinitialspace=True))
-        except csv.Error:
-            continue
-        if sum(bool(name.strip()) for name in names) >= 2:
-            candidates.append((number, delimiter, names))
-    if not candidates:
-        raise UserError(f"{path} has no header of two or more columns parted by commas, semicolons, tabs or bars")
-    named = [line for line in candidates if folded(label) in map(folded, line[2])]
-    return (
-        max(named, key=lambda line: len(line[2]))
-        if label and named
-        else max(candidates, key=lambda line: sum(map(bool, line[2])))
-    )
+def typed_table(frame: pd.DataFrame, wanted: Wanted) -> Table:
+    """Of a format whose numbers need no decimal mark, though its text may hold further ones."""
+    sample = frame.head(SAMPLE_CELLS // frame.shape[1]).drop(columns=wanted.text_among(frame.columns))
+    text = sample.select_dtypes(["str", "object"]).map(lambda cell: cell if isinstance(cell, str) else "")
+    return Table(frame, decimal_mark(text, "", wanted.decimal, wanted.usual_decimal))

@@ -8,10 +8,16 @@ import pandas as pd
 
 from pipeline.data.dataset import Dataset
 from pipeline.ei.layer import COLUMNS
-from pipeline.run import Finished, Row, Run, Summary
+from pipeline.run import Comparison, Finished, Row, Run, Summary
 
 COMMON = ("spacing", "examples", "learning_rate", "bins", "overflow", "tolerance")
 EDGES = (("sigmoid", "clip"), ("tanh", "clip"), ("relu", "clip"), ("relu", "drop"))
+COMPARISON = Comparison(
+    "The networks, best trained first",
+    "params.kind = 'network'",
+    ("network", "activation", "seed"),
+    ("train_accuracy", "test_accuracy", "layer1_ei", "layer2_ei"),
+)
 
 
 def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run]:

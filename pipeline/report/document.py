@@ -10,7 +10,7 @@ import pandas as pd
 
 from pipeline.files import read_json
 from pipeline.layout import RESULTS
-from pipeline.report.style import Figure, save
+from pipeline.report.style import Figure, as_pdf
 from pipeline.report.verdicts import Verdict
 
 TEXT_COLUMNS = ("setting", "class", "family", "network", "key", "code", "data", "python", "torch", "numpy")
@@ -34,6 +34,7 @@ class Section:
     answer: str = ""  # the recommendation on the first page
     blocks: list[dict[str, Any]] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
+    figures: dict[str, bytes] = field(default_factory=dict)  # by their paths beside the report
 
     def heading(self, text: str) -> None:
         self.blocks.append({"kind": "heading", "text": text})
@@ -45,7 +46,9 @@ class Section:
         self.blocks.append({"kind": "list", "items": list(items)})
 
     def figure(self, name: str, figure: Figure, caption: str) -> None:
-        self.blocks.append({"kind": "figure", "path": save(figure, f"{self.study}-{name}"), "caption": caption})
+        path = f"figures/{self.study}-{name}.pdf"
+        self.figures[path] = as_pdf(figure)
+        self.blocks.append({"kind": "figure", "path": path, "caption": caption})
 
     def table(self, caption: str, header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> None:
         cells = [[str(cell) for cell in row] for row in rows]

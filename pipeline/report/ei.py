@@ -1,5 +1,6 @@
 """The EI section: its text and tables."""
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -38,7 +39,7 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
         out.figure("manifold", figures.manifold(grid), caption)
     table = whole_settings(tables.main, ["network", "activation"]) if len(tables.main) else tables.main
     if len(table):
-        _networks(out, table, tables)
+        _networks(out, table, tables, about["datasets"]["small"] if about["own"] else None)
     return out
 
 
@@ -63,14 +64,15 @@ def _edges(out: Section, curves: pd.DataFrame, peaks: pd.DataFrame) -> None:
     claims.judge_peaks(out, peaks)
 
 
-def _networks(out: Section, table: pd.DataFrame, tables: Tables) -> None:
+def _networks(out: Section, table: pd.DataFrame, tables: Tables, own_data: dict[str, Any] | None) -> None:
     cases = {
         f"{network}, {activation}": rows
         for (network, activation), rows in table.groupby(["network", "activation"], sort=False)
     }
     plain = table[~table["network"].str.endswith(VARIANTS)]
     main = dict(list(plain[plain["activation"] == "sigmoid"].groupby("network", sort=False)))
-    out.answer = _largest_change(list(main.values())[-1] if main else next(iter(cases.values())))
+    watched = list(main.values())[-1] if main else next(iter(cases.values()))
+    out.answer = (own_data and _failure_to_learn(watched, own_data)) or _largest_change(watched)
 
     out.heading("Through training")
     out.paragraph(out.answer)
@@ -136,6 +138,19 @@ def _networks(out: Section, table: pd.DataFrame, tables: Tables) -> None:
         "that matter.",
     )
     claims.judge_ablation(out, of_main("ablation"))
+
+
+def _failure_to_learn(rows: pd.DataFrame, data: dict[str, Any]) -> str | None:
+    """Unless the network beats the commonest class by two standard errors of the test split."""
+    accuracy = rows.loc[(rows["step"] == rows["step"].max()) & (rows["layer"] == 1), "test_accuracy"]
+    guess = data["commonest_share"]
+    if accuracy.mean() > guess + 2 * math.sqrt(guess * (1 - guess) / data["examples"]["test"]):
+        return None
+    return (
+        f"The {rows['network'].iloc[0]} network did not learn: {percent(accuracy)} test accuracy from its "
+        f"{data['shape'][0]} inputs, where always guessing the commonest class gives {guess:.1%}. So its EI says "
+        "nothing about this task."
+    )
 
 
 def _largest_change(rows: pd.DataFrame) -> str:

@@ -36,8 +36,8 @@ def data_section(about: Mapping[str, Any]) -> Section:
     size = f"{shape[0]:,} input columns" if main["kind"] == "table" else f"the shape {'×'.join(map(str, shape))}"
     out.paragraph(
         f"Read from {about['source']}: {rows:,} examples with {size}, in {len(main['classes']):,} classes "
-        f"({_listed(main['classes'])}). Splits are stratified and seeded, and all scaling is fitted on the "
-        "training split."
+        f"({_listed(main['classes'])}). {about['split']} All scaling is fitted on the training split, and "
+        "data/prepared/splits.csv says where each example went."
     )
     if about["notes"]:
         out.bullets(about["notes"])

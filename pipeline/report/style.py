@@ -1,5 +1,6 @@
 """One colour-blind-safe style for every figure."""
 
+import io
 import math
 import warnings
 from typing import Any
@@ -10,8 +11,6 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
-
-from pipeline.layout import REPORTS
 
 __all__ = ["Axes", "Figure"]
 
@@ -131,8 +130,9 @@ def pictures(ax: Axes, rows: list[np.ndarray], stretch: bool = False) -> None:
     ax.spines[:].set_visible(False)
 
 
-def save(figure: Figure, name: str) -> str:
-    """As a vector file without a date, so that the same tables give the same bytes."""
+def as_pdf(figure: Figure) -> bytes:
+    """A vector file without a date, so that the same tables give the same bytes."""
+    file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
-        figure.savefig(REPORTS / "figures" / f"{name}.pdf", metadata={"CreationDate": None})
-    return f"figures/{name}.pdf"
+        figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+    return file.getvalue()

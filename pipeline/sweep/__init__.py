@@ -1,1 +1,1 @@
-"""The only code that knows Ray and MLflow, and the store of finished runs."""
+"""From planned runs to finished ones: the store, packs and Ray."""

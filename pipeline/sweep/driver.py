@@ -6,15 +6,15 @@ from typing import Any
 
 from pipeline.data.dataset import SPLITS, Dataset
 from pipeline.errors import UserError
-from pipeline.files import read_json
 from pipeline.layout import state
 from pipeline.run import Run
 from pipeline.sweep import cluster
+from pipeline.sweep.checkpoints import begun_packs
 from pipeline.sweep.packs import Pack, make_packs, split
 from pipeline.sweep.progress import SweepProgress
 from pipeline.sweep.store import Store
-from pipeline.sweep.tracking import LiveTracking
 from pipeline.sweep.worker import Job
+from pipeline.tracking.delivery import LiveTracking
 
 
 def compute_missing(
@@ -49,7 +49,7 @@ def compute_missing(
             checkpoints,
             settings["checkpoint_seconds"],
         )
-        begun = _checkpointed(checkpoints).values()
+        begun = begun_packs(checkpoints).values()
         packs = make_packs(todo, capacity.workers, capacity.memory, settings["max_pack"], capacity.gpu, begun)
         progress = SweepProgress(study, dict(todo), len(runs) - len(todo))
 
@@ -73,7 +73,7 @@ def compute_missing(
                 lost = [{key: run for key, run in pack.items() if key in todo and key not in errors} for pack in packs]
                 packs = [half for pack in lost if len(pack) > 1 for half in split(pack, 2)]
 
-    for path, keys in _checkpointed(checkpoints).items():
+    for path, keys in begun_packs(checkpoints).items():
         if all(store.get(key) for key in keys):
             path.with_suffix(".pt").unlink(missing_ok=True)
             path.unlink()
@@ -83,7 +83,3 @@ def compute_missing(
         raise UserError(
             f"{study}: {len(todo)} of {len(runs)} runs failed; the others are kept. Run '{runs[key].name}': {cause}"
         )
-
-
-def _checkpointed(folder: Path | None) -> dict[Path, list[str]]:
-    return {path: read_json(path) for path in sorted(folder.glob("*.json"))} if folder else {}

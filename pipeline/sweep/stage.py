@@ -2,6 +2,7 @@
 
 import importlib
 import math
+from dataclasses import asdict
 from functools import partial
 
 from filelock import FileLock
@@ -10,13 +11,13 @@ from pipeline import params
 from pipeline.data.prepared import Prepared
 from pipeline.files import replacing, write_csv, write_json
 from pipeline.fingerprint import code_fingerprint, digest
-from pipeline.layout import METRICS, RESULTS, state
+from pipeline.layout import METRICS, RESULTS, study_lock
 from pipeline.run import Finished, Summary
-from pipeline.sweep import outbox
 from pipeline.sweep.cluster import user_files
 from pipeline.sweep.driver import compute_missing
 from pipeline.sweep.store import Store, run_key
-from pipeline.sweep.tracking import LiveTracking
+from pipeline.tracking import delivery, outbox
+from pipeline.workspace.outputs import drafting, publish
 
 
 def run_study(name: str) -> None:
@@ -28,15 +29,17 @@ def run_study(name: str) -> None:
     runs = dict(zip(keys, planned))
     sweep = {
         "study": name,
-        "id": digest(sorted(runs)),
         "code": code,
         "data": {"source": datasets.about["source"], "classes": datasets.about["datasets"]["main"]["classes"]},
         "settings": settings[name] | {"seeds": settings["seeds"]},
+        "comparison": asdict(study.COMPARISON),
         "runs": {
             key: {"name": run.name, "data": datasets.digest(run.dataset), "params": run.shared | study.describe(run)}
             for key, run in runs.items()
         },
     }
+    # All that its tables follow from, so that two sweeps with different tables never share a name.
+    sweep["id"] = digest([sweep, code_fingerprint(study.__name__)])
     if not runs:
         print(f"{name}: switched off")
         _write(name, Summary([]), sweep)
@@ -44,7 +47,7 @@ def run_study(name: str) -> None:
 
     store = Store(name)
     # A second sweep of this study waits here, and then finds the first one's runs in the store.
-    with FileLock(state() / f"{name}.lock"), LiveTracking(sweep) as tracking:
+    with FileLock(study_lock(name)), delivery.LiveTracking(sweep) as tracking:
         compute_missing(name, runs, datasets, settings["cluster"], user_files(settings), tracking)
         results = [store.get(key) for key in keys]
         finished = [
@@ -62,19 +65,23 @@ def run_study(name: str) -> None:
         summary.headline = {
             key: float(f"{value:.6g}") for key, value in summary.headline.items() if math.isfinite(value)
         }
-        summary.headline["diverged_runs"] = len(diverged)
+        summary.headline |= {"diverged_runs": len(diverged), f"{name}_sweep": outbox.name_of(sweep)}
         _write(name, summary, sweep | {"headline": summary.headline})
-        tracking.complete(summary.headline, [RESULTS / f"{name}.csv"])
+        outbox.post_results()
+    if not tracking.failed:
+        delivery.flush()  # the sweep before this one is no longer the current one
     if diverged:
         print(f"{name}: {len(diverged)} runs diverged, and the report lists them. The first is '{diverged[0]}'")
 
 
 def _write(name: str, summary: Summary, sweep: outbox.Sweep) -> None:
-    write_csv(RESULTS / f"{name}.csv", summary.table)
-    for table, rows in summary.tables.items():
-        write_csv(RESULTS / name / f"{table}.csv", rows)
-    for file_name, content in summary.files.items():
-        with replacing(RESULTS / name / file_name) as file:
-            file.write(content)
-    write_json(RESULTS / name / "sweep.json", sweep)
-    write_json(METRICS / f"{name}.json", summary.headline)
+    with drafting() as draft:
+        write_csv(draft / RESULTS / f"{name}.csv", summary.table)
+        for table, rows in summary.tables.items():
+            write_csv(draft / RESULTS / name / f"{table}.csv", rows)
+        for file_name, content in summary.files.items():
+            with replacing(draft / RESULTS / name / file_name) as file:
+                file.write(content)
+        write_json(draft / RESULTS / name / "sweep.json", sweep)
+        write_json(draft / METRICS / f"{name}.json", summary.headline)
+        publish(draft, name)

@@ -17,10 +17,10 @@ import torch
 from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError
 from pipeline.files import write_json
-from pipeline.fingerprint import digest
 from pipeline.pack.loop import Loop
 from pipeline.run import Row
 from pipeline.sweep import store
+from pipeline.sweep.checkpoints import checkpoint_of
 from pipeline.sweep.packs import Pack, split
 
 PROGRESS_SECONDS = 5.0
@@ -62,8 +62,10 @@ def work(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Callable[
         return
     except (MemoryError, RuntimeError) as error:
         out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
-        if len(pack) == 1 or not out_of_memory:
+        if not out_of_memory:
             raise
+        if len(pack) == 1:
+            raise UserError("it does not fit in memory even alone. Make its network or its batch smaller") from None
     gc.collect()  # only now that the traceback is gone are its tensors free
     torch.cuda.empty_cache()
     for half in split(pack, 2):
@@ -73,7 +75,7 @@ def work(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Callable[
 def _compute(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Callable[..., None]) -> dict[str, bytes]:
     torch.set_num_threads(job.threads)
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which slow a CPU many times over
-    checkpoint = job.checkpoints / f"{digest(list(pack))}.pt" if job.checkpoints else None
+    checkpoint = checkpoint_of(job.checkpoints, pack) if job.checkpoints else None
     started = last = time.monotonic()
 
     def on_step(fraction: float) -> None:
@@ -83,7 +85,7 @@ def _compute(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Calla
             and time.monotonic() - started > job.checkpoint_seconds / 2
             and not (keys := checkpoint.with_suffix(".json")).exists()
         ):
-            write_json(keys, list(pack))  # lets a later sweep form this pack again
+            write_json(keys, list(pack))
         if time.monotonic() - last > PROGRESS_SECONDS:
             send(fraction=fraction, curves={key: loop.curves[index] for index, key in enumerate(pack)})
             last = time.monotonic()

@@ -36,7 +36,11 @@ class Predictor(nn.Module):
 
     @torch.no_grad()
     def predict_proba(self, raw: Any) -> np.ndarray:
-        """(examples, classes), from a DataFrame or an array like the data that the study read."""
+        """(examples, classes), from a DataFrame, an array, or the path of a file or folder like the study's data."""
+        if isinstance(raw, str | Path):
+            from pipeline.data.new_examples import read_examples  # a bare training box lacks the readers' libraries
+
+            raw = read_examples(Path(raw).expanduser(), self.about["encoding"])
         check_match(self.about["encoding"], raw)
         x = torch.from_numpy(encode(self.about["encoding"], raw)).to(self.decoder.weight.device)
         return self(x).softmax(-1).cpu().numpy()

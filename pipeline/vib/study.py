@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data.dataset import Dataset
-from pipeline.run import Finished, Row, Run, Summary
+from pipeline.run import Comparison, Finished, Row, Run, Summary
 from pipeline.seeds import best_setting, whole_settings
 from pipeline.vib.model import STOCHASTIC
 from pipeline.vib.predictor import serialise
@@ -29,6 +29,13 @@ TRAINING = (
     "train_samples",
 )
 AUTO_STEPS, AUTO_EPOCHS = 2000, 8
+COMPARISON = Comparison(
+    "The β sweep, best on validation first",
+    "params.method = 'vib'",
+    ("beta", "seed"),
+    ("val_error", "test_error", "rate_bits", "izy_bits"),
+    lowest_first=True,
+)
 
 
 def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run]:
@@ -124,7 +131,7 @@ def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], par
         beta, saved = float(pick["beta"].iloc[0]), int(pick["val_error"].idxmin())
         summary.files["model.safetensors"] = serialise(finished[saved].arrays(), data, beta)
         collect("classes", [saved])
-        summary.headline |= {"recommended_beta": beta}
+        summary.headline |= {"best_beta": chosen["vib"]["beta"].iloc[0], "recommended_beta": beta}
         summary.headline |= {
             f"recommended_{name}": pick[name].mean() for name in ("test_error", "rate_bits", "izy_bits")
         }

@@ -105,11 +105,14 @@ def _drop(share: Tensor, seeds: Seeds, step: int, hidden: Tensor, depth: int) ->
 
 @torch.no_grad()
 def _validation_point(model: Model, data: Dataset, design: Design, loop: Loop) -> dict[str, Tensor]:
+    """Cheaper than the final figures, and so under other names: from a part of the split, and the mean of z."""
     split = data.val.head(CURVE_EXAMPLES)
     x = loop.tensor(split.x).flatten(1)
     posterior = model.encode(x.to(loop.dtype).expand(len(model.noisy), -1, -1).contiguous())
     outputs = model.decode(posterior, None, loop.dtype)[:, 0]
     rate = (posterior.rate().mean(1) / math.log(2)).where(model.noisy.flatten() > 0, math.nan)
     if design.task == "reconstruct":
-        return {"val/rate_bits": rate, "val/distortion_bits": distortion(outputs, x, model.image).mean(1) / math.log(2)}
-    return {"val/rate_bits": rate, "val/error": (outputs.argmax(-1) != loop.tensor(split.y)).float().mean(1)}
+        fit = {"val_subset/distortion_mean_z_bits": distortion(outputs, x, model.image).mean(1) / math.log(2)}
+    else:
+        fit = {"val_subset/error_mean_z": (outputs.argmax(-1) != loop.tensor(split.y)).float().mean(1)}
+    return {"val_subset/rate_bits": rate, **fit}

@@ -10,7 +10,7 @@ import pandas as pd
 
 from pipeline.data.dataset import Dataset, entropy_bits
 from pipeline.fingerprint import code_fingerprint
-from pipeline.run import Finished, Row, Run, Summary
+from pipeline.run import Comparison, Finished, Row, Run, Summary
 from pipeline.seeds import best_setting, whole_settings
 from pipeline.views.runs import HELD_OUT
 
@@ -18,6 +18,12 @@ TRAINING = ("encoder", "hidden", "code", "steps", "batch", "learning_rate", "tem
 LABELS = ("labels", "label_counts", "validation_labels")
 INSTRUMENTS = ("known", "scenes", "control")  # they explain, and are never recommended
 MAX_LEARNED_CHANNELS = 64
+COMPARISON = Comparison(
+    "The views of your data, best on validation first",
+    " AND ".join(["params.dataset = 'main'", *(f"params.family != '{family}'" for family in INSTRUMENTS)]),
+    ("family", "setting", "seed"),
+    ("val_accuracy", "probe_accuracy", "mi_bits"),
+)
 # The data that each family needs, and the dataset that stands in for that beside MNIST.
 NEEDS = {
     "augment": ("images", "main"),

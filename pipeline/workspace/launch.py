@@ -16,8 +16,11 @@ from typing import Any
 from pipeline import params
 from pipeline.errors import UserError
 from pipeline.files import read_json, write_json
-from pipeline.layout import PREPARED, REPORTS, RESULTS, STUDIES, state
-from pipeline.sweep import cluster, outbox
+from pipeline.layout import PREPARED, REPORTS, STUDIES, home, state
+from pipeline.sweep import cluster
+from pipeline.sweep.store import Store
+from pipeline.tracking import delivery
+from pipeline.workspace.outputs import drafting, publish, stage_files
 
 MAX_UPLOAD = 500 * 2**20  # Ray's limit on a job's folder
 
@@ -79,7 +82,8 @@ def _submit(client: Any) -> str:
     """The data is prepared here, so that the cluster needs no raw data and its runs get this machine's keys."""
     if subprocess.run([sys.executable, "-m", "dvc", "repro", "prepare"]).returncode:
         raise UserError("the data could not be prepared, so nothing was submitted")
-    if (size := sum(path.stat().st_size for path in PREPARED.iterdir())) > MAX_UPLOAD:
+    prepared = [path for path in stage_files("prepare") if path.name != "splits.csv"]  # that one is for the user
+    if (size := sum(path.stat().st_size for path in prepared)) > MAX_UPLOAD:
         raise UserError(
             f"the prepared data has {size / 2**20:,.0f} MB, and a job may upload 500. Run `dvc repro` on the head node"
         )
@@ -88,8 +92,10 @@ def _submit(client: Any) -> str:
         upload = Path(name)
         cluster.copy_code(upload, cluster.user_files(params.load()))
         shutil.copy("params.yaml", upload)
-        for folder in (Path("stages"), PREPARED):
-            shutil.copytree(folder, upload / folder)
+        shutil.copytree("stages", upload / "stages")
+        (upload / PREPARED).mkdir(parents=True)
+        for path in prepared:
+            shutil.copy(path, upload / path)
         client.submit_job(
             entrypoint=f"python -m pipeline.sweep.job {job}", submission_id=job, runtime_env={"working_dir": name}
         )
@@ -106,14 +112,14 @@ def _fetch(client: Any, node: str, job: str) -> None:
     query = {"node_id": node, "filename": f"{job}.tar", "lines": -1}
     response = client._do_request("GET", "/api/v0/logs/file", params=query, stream=True)
     response.raise_for_status()
-    with tempfile.TemporaryFile() as file:
+    with tempfile.TemporaryFile() as file, drafting() as draft:
         file.writelines(response.iter_content(2**20))
         file.seek(0)
         with tarfile.open(fileobj=file) as archive:
-            for folder in (RESULTS, REPORTS / "figures"):
-                shutil.rmtree(folder, ignore_errors=True)
-            archive.extractall(filter="data")
-    for study in STUDIES:
-        if (sweep := read_json(RESULTS / study / "sweep.json"))["runs"]:
-            outbox.post(sweep, [RESULTS / f"{study}.csv", REPORTS / "report.pdf", REPORTS / "claims.json"])
-    outbox.flush()
+            archive.extractall(draft, filter="data")
+        for store in map(Store, STUDIES):
+            for path in (draft / store.folder.relative_to(home())).glob("*"):
+                store.put(path.stem, path.read_bytes())
+                path.unlink()
+        publish(draft, *STUDIES, "report")
+    delivery.send_report()

@@ -1,27 +1,28 @@
 """`infosweep init`: a folder with git, DVC, the stages and params.yaml."""
 
+import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 
 from pipeline import params
 from pipeline.errors import UserError
-from pipeline.layout import TEMPLATE
+from pipeline.layout import FINGERPRINTS, METRICS, TEMPLATE
+from pipeline.workspace.migration import hide_other_files
+from pipeline.workspace.outputs import OUTPUTS
+from pipeline.workspace.yaml_text import read_yaml
 
+WRITTEN = (FINGERPRINTS, *(output for outputs in OUTPUTS.values() for output in outputs))
+TAKEN = ("params.yaml", "dvc.yaml", "dvc.lock", "stages", "mlflow.db", "mlartifacts", *map(str, WRITTEN))
 IGNORED = (
     "__pycache__/",
     "/.infosweep/",
-    "/data/fingerprints/",
-    "/data/prepared/",
-    "/results/",
-    "/reports/report.pdf",
-    "/reports/claims.json",
-    "/reports/figures/",
+    *(f"/{path.as_posix()}" for path in WRITTEN if path.parent != METRICS),
     "/mlflow.db*",
     "/mlartifacts/",
 )
@@ -44,38 +45,38 @@ def preset_params(preset: str, assignments: Sequence[str] = ()) -> Any:
             block = block.setdefault(parent, {})
             if not isinstance(block, dict):
                 raise UserError(f"--set {key}: {parent} has no settings inside it")
-        try:
-            block[last] = yaml.load(text) if text.strip() not in ("", ",") else text.strip()
-        except YAMLError:
-            raise UserError(f"--set {key}: {text!r} is not valid YAML") from None
+        block[last] = text.strip() if text.strip() in ("", ",") else read_yaml(text, f"--set {key}", keep_comments=True)
     return document
 
 
-def create(folder: Path, preset: str, assignments: Sequence[str], data: Path | None, label: str | None) -> None:
-    for name in ("params.yaml", "dvc.yaml", "stages"):
-        if (folder / name).exists():
-            raise UserError(f"{folder / name} exists already; nothing was changed")
-    if label is not None and data is None:
-        raise UserError("--label needs --data")
+def create(folder: Path, preset: str, assignments: Sequence[str], data: Mapping[str, str | None]) -> None:
+    """`data` has the settings of that block which were given as options, and None for the others."""
+    if taken := [name for name in TAKEN if _holds_something(folder / name)]:
+        raise UserError(
+            f"{folder / taken[0]} exists already, and a workspace keeps its own there; nothing was changed. "
+            f"Give a new folder, such as {folder / 'study'}"
+        )
+    given = {key: value for key, value in data.items() if value is not None}
     document, yaml = preset_params(preset, assignments), YAML()
     yaml.width = 200
-    source = document.get("data", {})
-    if data is not None:
-        source["path"], source["label"] = str(data), label or ""
+    params.checked(document)
+    document["data"].update(given)
     settings = params.checked(document)["data"]
-    pipeline = yaml.load(TEMPLATE / "dvc.yaml")
-    if settings["path"]:
-        source["path"] = _seen_from(folder, settings["path"])
-        pipeline["stages"]["prepare"]["deps"].append("${data.path}")
-    elif settings["mnist"] not in ("bundled", "download"):
-        source["mnist"] = _seen_from(folder, settings["mnist"])
+    if given and not settings["path"]:
+        raise UserError(f"--{next(iter(given)).replace('_', '-')} needs --data")
+    for key, typed in params.data_files(settings).items():
+        document["data"][key] = _seen_from(folder, typed)
 
     folder.mkdir(parents=True, exist_ok=True)
     yaml.indent(sequence=4, offset=2)
     yaml.dump(document, folder / "params.yaml")
-    yaml.dump(pipeline, folder / "dvc.yaml")
+    shutil.copyfile(TEMPLATE / "dvc.yaml", folder / "dvc.yaml")
     shutil.copytree(TEMPLATE / "stages", folder / "stages", ignore=shutil.ignore_patterns("__pycache__"))
     _start_repository(folder)
+
+
+def _holds_something(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
 
 
 def _overlay(base: Any, changes: Any) -> None:
@@ -109,6 +110,7 @@ def _start_repository(folder: Path) -> None:
     for name, lines in ((".gitignore", IGNORED), (".dvcignore", ("__pycache__", "/.infosweep", "/mlartifacts"))):
         with (folder / name).open("a") as file:
             file.write("\n" + "\n".join(lines) + "\n")
+    hide_other_files(folder / ".dvcignore")
     # `dvc exp run` needs a commit, and commits need an author.
     for key, value in (("user.name", "infosweep"), ("user.email", "infosweep@localhost")):
         if subprocess.run(["git", "config", key], cwd=folder, capture_output=True).returncode:

@@ -2,37 +2,33 @@
 
 import json
 import math
-import os
-import queue
-import shutil
-import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pipeline.run import Result, Row
-from pipeline.sweep import outbox
-from pipeline.sweep.mlflow_store import open_client
 from pipeline.sweep.store import Store
-
-PARENT = "mlflow.parentRunId"
+from pipeline.tracking import database, links, outbox
 
 
 @dataclass
 class Entry:
     run_id: str
     started: int
-    finished: bool
-    parent: str | None = None
+    status: str = "RUNNING"
+    member: bool = True  # whether it bears this sweep's tag
     points: int = 0  # of its curve that have been sent
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ("FINISHED", "FAILED")
 
 
 class Tracker:
     def __init__(self, sweep: outbox.Sweep) -> None:
         self.sweep, self.store = sweep, Store(sweep["study"])
-        self.client, artifacts = open_client()
-        name = f"{os.environ.get('MLFLOW_EXPERIMENT_NAME', 'infosweep')}-{sweep['study']}"
+        self.client, artifacts = database.open_client()
+        name = database.experiment_name(sweep["study"])
         if experiment := self.client.get_experiment_by_name(name):
             self.experiment = experiment.experiment_id
             if experiment.lifecycle_stage == "deleted":
@@ -43,9 +39,9 @@ class Tracker:
 
         # MLflow itself is asked what it has, so a crash between two writes leaves no duplicate.
         parent = self._entries(f"tags.sweep = '{sweep['id']}'", "sweep").get(sweep["id"])
-        self.parent = parent or self._create(f"{sweep['study']} sweep {sweep['id'][:6]}", {"sweep": sweep["id"]})
+        self.parent = parent or self._create(_title(sweep, current=False), {"sweep": sweep["id"]})
         self.children = self._entries(f"tags.code = '{sweep['code']}'", "key")
-        if parent is None:
+        if not self.parent.finished:
             self._log(self.parent, [], dict(_flat(sweep["settings"])) | sweep["data"])
 
     def running(self, key: str, curve: list[Row]) -> None:
@@ -57,42 +53,52 @@ class Tracker:
     def finished(self, key: str) -> None:
         if (key in self.children and self.children[key].finished) or not (result := self.store.get(key)):
             return
-        entry = self._child(key)
-        self._log(
-            entry,
-            [*result.curve[entry.points :], _final(result)],
-            self.sweep["runs"][key]["params"],
-            result.provenance | {"diverged": result.diverged},
-        )
-        self.client.set_terminated(entry.run_id)
-        entry.finished = True
+        entry, run = self._child(key), self.sweep["runs"][key]
+        tags = result.provenance | {"diverged": result.diverged}
+        if result.diverged:
+            tags["mlflow.runName"] = f"{run['name']} (diverged)"
+        self._log(entry, [*result.curve[entry.points :], _final(result)], run["params"], tags)
+        self._end(entry, "FAILED" if result.diverged else "FINISHED")
 
-    def close(self, headline: Row | None) -> None:
-        """Sends all that the store holds, ends the parent, and clears the outbox. A failed sweep has no headline."""
-        for key in self.sweep["runs"]:
+    def close(self, sweep: outbox.Sweep, current: bool) -> None:
+        """Sends all that the store holds and ends the parent. `sweep` is as it ended: a failed one has no headline."""
+        for key in sweep["runs"]:
             self.finished(key)
-            if (child := self.children.get(key)) and not child.finished:
-                self.client.set_terminated(child.run_id, "KILLED")
-            if child and child.parent != self.parent.run_id:  # so that the latest sweep shows all its runs
-                self.client.set_tag(child.run_id, PARENT, self.parent.run_id)
-        folder = outbox.folder_of(self.sweep)
-        self.client.log_artifacts(self.parent.run_id, str(folder / "artifacts"))
-        self._log(self.parent, [{"step": 0, **(headline or {})}])
-        if not self.parent.finished:
-            self.client.set_terminated(self.parent.run_id, "FAILED" if headline is None else "FINISHED")
-        (folder / "sweep.json").unlink()
-        shutil.rmtree(folder)
+            if child := self.children.get(key):
+                if not child.finished:
+                    self._end(child, "KILLED")
+                if not child.member:
+                    self.client.set_tag(child.run_id, links.member_tag(sweep), "yes")
+        tags = {
+            "mlflow.runName": _title(sweep, current),
+            "mlflow.note.content": links.description(self.experiment, sweep),
+            "current": current,
+        }
+        self._log(self.parent, [{"step": 0, **sweep.get("headline", {})}], tags=tags)
+        self._end(self.parent, "FINISHED" if "headline" in sweep else "FAILED")
+
+        # Last, as the artifact store can fail alone. What it holds already is never replaced.
+        held = {artifact.path for artifact in self.client.list_artifacts(self.parent.run_id)}
+        for path in outbox.folder_of(sweep).glob("artifacts/[!.]*"):
+            if path.name not in held:
+                self.client.log_artifact(self.parent.run_id, str(path))
 
     def _child(self, key: str) -> Entry:
         if key not in self.children:
             run = self.sweep["runs"][key]
-            tags = {PARENT: self.parent.run_id, "key": key, "code": self.sweep["code"], "data": run["data"]}
+            tags = {"key": key, "code": self.sweep["code"], "data": run["data"]}
+            tags |= {"mlflow.parentRunId": self.parent.run_id, links.member_tag(self.sweep): "yes"}
             self.children[key] = self._create(run["name"], tags)
         return self.children[key]
 
     def _create(self, name: str, tags: dict[str, str]) -> Entry:
         info = self.client.create_run(self.experiment, tags=tags, run_name=name).info
-        return Entry(info.run_id, info.start_time, False, tags.get(PARENT))
+        return Entry(info.run_id, info.start_time)
+
+    def _end(self, entry: Entry, status: str) -> None:
+        if entry.status != status:
+            self.client.set_terminated(entry.run_id, status)
+            entry.status = status
 
     def _entries(self, condition: str, tag: str) -> dict[str, Entry]:
         entries: dict[str, Entry] = {}
@@ -109,7 +115,7 @@ class Tracker:
             page = self.client.search_runs([self.experiment], condition, max_results=500, page_token=token)
             for run in page:
                 info, tags = run.info, run.data.tags
-                yield tags, Entry(info.run_id, info.start_time, info.status == "FINISHED", tags.get(PARENT))
+                yield tags, Entry(info.run_id, info.start_time, info.status, links.member_tag(self.sweep) in tags)
             if not (token := page.token):
                 return
 
@@ -131,42 +137,13 @@ class Tracker:
         )
 
 
-class LiveTracking:
-    """A Tracker in a thread of its own, so that a slow or absent server never holds up the sweep."""
-
-    def __init__(self, sweep: outbox.Sweep) -> None:
-        self.sweep = sweep
-        self.news: queue.SimpleQueue[tuple[str, list[Row] | None] | None] = queue.SimpleQueue()
-        self.thread = threading.Thread(target=self._work, daemon=True)
-
-    def __enter__(self) -> Self:
-        outbox.post(self.sweep)
-        self.thread.start()
-        return self
-
-    def __exit__(self, kind: type | None, *error: Any) -> None:
-        self.news.put(None)
-        self.thread.join(5 if kind is KeyboardInterrupt else None)
-
-    def running(self, key: str, curve: list[Row]) -> None:
-        if self.news.qsize() < 1000:  # a backlog is better spent on finished runs
-            self.news.put((key, curve))
-
-    def finished(self, key: str) -> None:
-        self.news.put((key, None))
-
-    def complete(self, headline: Row, artifacts: list[Path]) -> None:
-        self.sweep = self.sweep | {"headline": headline}
-        outbox.post(self.sweep, artifacts)
-
-    def _work(self) -> None:
-        try:
-            tracker = Tracker(self.sweep)
-            for key, curve in iter(self.news.get, None):
-                tracker.finished(key) if curve is None else tracker.running(key, curve)
-            tracker.close(self.sweep.get("headline"))
-        except Exception as error:  # the outbox keeps the sweep
-            outbox.warn(error)
+def _title(sweep: outbox.Sweep, current: bool) -> str:
+    """With the names of the first DVC experiments that ran it."""
+    remarks = sweep.get("experiments", [])[:3]
+    if current:
+        remarks = ["current", *remarks]
+    title = f"{sweep['study']} sweep {outbox.name_of(sweep)}"
+    return f"{title} ({', '.join(remarks)})" if remarks else title
 
 
 def _final(result: Result) -> Row:

@@ -1,0 +1,62 @@
+"""The datasets that are made from the main one, or stand beside MNIST."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from pipeline.data import builtin, generated, splitters
+from pipeline.data.dataset import Dataset, Split
+from pipeline.data.labels import classes_of
+
+SMALL_INPUTS = 25  # of the EI networks, as in the paper
+FITTED_ROWS = 50_000
+
+
+def beside_mnist(main: Dataset, tiny: Dataset, seed: int) -> dict[str, Dataset]:
+    """`tiny` is the same digits at 5×5 pixels."""
+    photos, randoms = builtin.photos(), iter(np.random.default_rng(seed).spawn(4))
+
+    def first_five(split: Split) -> Split:
+        return Split(split.x[split.y < 5], split.y[split.y < 5])
+
+    return {
+        "main": dataclasses.replace(main, backgrounds=generated.backgrounds(photos, main.shape[-1], next(randoms))),
+        "small": dataclasses.replace(_mapped(tiny, first_five), classes=main.classes[:5]),
+        "iris": _iris(seed),
+        "coloured": generated.coloured(main, photos, next(randoms)),
+        "regimes": generated.regimes(next(randoms)),
+        "mixtures": generated.mixtures(next(randoms)),
+    }
+
+
+def _iris(seed: int) -> Dataset:
+    """The EI paper's protocol: inputs / 8, and 100 flowers to 50. Nothing is chosen, so none validate."""
+    flowers, random = builtin.iris(), np.random.default_rng(seed)
+    species, y = classes_of(flowers.labels)
+    order = np.concatenate([random.permutation(part) for part in splitters.by_class(y, 0, 1 / 3, random)])
+    train, val, test = (
+        Split((flowers.x[part] / 8).astype(np.float32), y[part]) for part in np.split(order, [100, 100])
+    )
+    return Dataset("table", species, train, val, test)
+
+
+def small(main: Dataset) -> Dataset:
+    """For the EI networks: at most 25 inputs, by principal components if need be, each scaled to [0, 1]."""
+    sample = main.train.x[: min(FITTED_ROWS, 2**24 // main.features)].reshape(-1, main.features).astype(np.float64)
+    axes = np.eye(min(main.features, SMALL_INPUTS))
+    if main.features > SMALL_INPUTS:
+        from sklearn.decomposition import PCA
+
+        axes = PCA(min(SMALL_INPUTS, len(sample) - 1), random_state=0).fit(sample).components_.T
+    low, high = np.quantile(sample @ axes, [0.001, 0.999], axis=0)
+
+    def reduce(split: Split) -> Split:
+        projected = split.x.reshape(-1, main.features) @ axes.astype(np.float32)
+        return Split(((projected - low) / np.maximum(high - low, 1e-6)).clip(0, 1).astype(np.float32), split.y)
+
+    return dataclasses.replace(_mapped(main, reduce), kind="table")
+
+
+def _mapped(data: Dataset, change: Callable[[Split], Split]) -> Dataset:
+    return Dataset(data.kind, data.classes, change(data.train), change(data.val), change(data.test))

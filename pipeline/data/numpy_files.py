@@ -1,0 +1,125 @@
+"""Reads .npz and .npy files. Python objects in them are never unpickled."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from pipeline.data.arrays import Part
+from pipeline.data.identifiers import is_subject_name
+from pipeline.data.source import TEST, TRAIN, VAL, check_limits, listed
+from pipeline.errors import UserError
+from pipeline.layout import located
+
+LABEL_NAMES = ("y", "labels", "label", "target", "targets")
+INPUT_NAMES = ("x", "data", "images", "features", "inputs")
+GROUP_NAMES = ("group", "groups", "ids")
+SUFFIXES = {"_train": TRAIN, "_val": VAL, "_valid": VAL, "_test": TEST}
+
+
+class Archive:
+    """The arrays of an .npz file, by their names in lower case."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                check_limits(path, bytes=sum(entry.file_size for entry in archive.infolist()))
+                self.shapes = {name.removesuffix(".npy"): _shape(archive, name) for name in archive.namelist()}
+        except (zipfile.BadZipFile, ValueError, zlib.error) as error:
+            raise UserError(f"{path} is no .npz file of arrays: {error}") from None
+        self.path, self.unused = path, list(self.shapes)
+        self.names = {name.lower(): name for name in self.shapes}
+
+    def take(self, name: str) -> np.ndarray:
+        shape = self.shapes[name := self.names[name]]
+        check_limits(self.path, rows=math.prod(shape[:1]), values=math.prod(shape))
+        self.unused = [other for other in self.unused if other != name]
+        try:
+            with np.load(self.path, allow_pickle=False) as file:
+                return file[name]
+        except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+            raise _unreadable(self.path, error) from None
+
+    def lacks(self, what: str) -> UserError:
+        return UserError(f"{self.path} has no array of {what}. It holds: {listed(self.shapes)}")
+
+
+def read_npz(path: Path, settings: Mapping[str, Any], notes: list[str]) -> list[Part]:
+    """Inputs and labels, whole or with the suffixes of their splits."""
+    archive = Archive(path)
+    wanted = [settings["label"].strip().lower()] if settings["label"] else LABEL_NAMES
+    suffixes = {
+        suffix: split for suffix, split in SUFFIXES.items() if any(name + suffix in archive.names for name in wanted)
+    } or {"": TRAIN}
+    stems = [
+        stem
+        for stem in (name.removesuffix(next(iter(suffixes))) for name in archive.names)
+        if all(stem + suffix in archive.names for suffix in suffixes)
+    ]
+    if (label := next((name for name in wanted if name in stems), None)) is None:
+        raise archive.lacks(f"labels ({' or '.join(wanted)}; see data.label)")
+    named = [(settings[key] or "").strip().lower() for key in ("group", "time")]
+    marks = [stem for stem in stems if stem != label and (stem in named or _marks_groups(stem))]
+    others = [stem for stem in stems if stem not in (label, *marks)]
+    if (inputs := next((name for name in INPUT_NAMES if name in others), None)) is None and len(others) != 1:
+        raise archive.lacks("inputs (x)")
+    parts = []
+    for suffix, split in suffixes.items():
+        x, y = (archive.take(stem + suffix) for stem in (inputs or others[0], label))
+        parts.append(Part(split, x, y, {stem: archive.take(stem + suffix) for stem in marks}))
+    if archive.unused:
+        notes.append(f"Arrays of {path.name} not used: {listed(archive.unused)}.")
+    return parts
+
+
+def _marks_groups(name: str) -> bool:
+    return name in GROUP_NAMES or is_subject_name(name.removesuffix("s"))
+
+
+def read_npy(path: Path, label: str) -> list[Part]:
+    """`label` is a second .npy file, or the number or name of a column."""
+    x = load_npy(path)
+    if label.lower().endswith(".npy"):
+        return [Part(TRAIN, plain(x), load_npy(located(label)))]
+    if label in (fields := x.dtype.names or ()):
+        return [Part(TRAIN, plain(x[[name for name in fields if name != label]]), x[label])]
+    column = pd.to_numeric(label, errors="coerce")
+    if x.ndim == 2 and column in range(-x.shape[1], x.shape[1]):
+        return [Part(TRAIN, np.delete(x, int(column), 1), x[:, int(column)])]
+    raise UserError(
+        f"{path} holds an array of shape {x.shape}. Set data.label (--label) to the .npy file of its labels, or to "
+        + (f"one of its fields: {listed(fields)}" if fields else "the number of a column, such as -1 for the last")
+    )
+
+
+def plain(array: np.ndarray) -> np.ndarray:
+    """An array of records as one of rows."""
+    return structured_to_unstructured(array) if array.dtype.names else array
+
+
+def load_npy(path: Path) -> np.ndarray:
+    check_limits(path, bytes=path.stat().st_size)
+    try:
+        mapped = np.lib.format.open_memmap(path, "r")
+    except ValueError as error:
+        raise _unreadable(path, error) from None
+    check_limits(path, rows=math.prod(mapped.shape[:1]), values=mapped.size)
+    return np.array(mapped, mapped.dtype.newbyteorder("="))
+
+
+def _shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
+    with archive.open(name) as file:
+        major, _ = np.lib.format.read_magic(file)
+        return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)[0]
+
+
+def _unreadable(path: Path, error: Exception) -> UserError:
+    if "object" in str(error).lower():
+        return UserError(f"{path} holds Python objects, which are never unpickled: save numbers or plain strings")
+    return UserError(f"{path} is no whole NumPy file: {error}")

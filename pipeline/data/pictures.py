@@ -1,0 +1,134 @@
+"""Reads picture files, and folders of them with a subfolder for each class."""
+
+import math
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageOps
+
+from pipeline.data.encoding import reduced_size, resize
+from pipeline.data.source import LIMITS, TEST, TRAIN, VAL, Source, check_limits
+from pipeline.errors import UserError
+
+SPLIT_NAMES = {TRAIN: "train(ing)?", VAL: "val|valid|validation|dev", TEST: "test(ing)?|eval|evaluation|holdout"}
+FREE_RANGE = ("I", "F")  # PIL's modes of signed, 32-bit and floating-point pictures
+WORKING_PIXELS = 4_000_000  # a larger picture is first reduced by a whole factor
+
+
+def is_picture(path: Path) -> bool:
+    kind = Image.registered_extensions().get(path.suffix.lower())
+    return kind in Image.OPEN and kind != "EPS"  # PIL runs Ghostscript on those
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Relative to it, without hidden ones. Its subfolders may be links."""
+    inside = (path.relative_to(folder) for path in [*folder.iterdir(), *_two_levels_down(folder)])
+    visible = {path for path in inside if not any(part.startswith((".", "__MACOSX")) for part in path.parts)}
+    return sorted(path for path in visible if (folder / path).is_file())
+
+
+def _two_levels_down(folder: Path) -> Iterator[Path]:
+    for second in folder.glob("*/*"):  # rglob alone would not enter a link
+        yield from [second, *second.rglob("*")]
+
+
+def read_picture_folder(folder: Path, test_folder: Path | None, side: int) -> Source:
+    """Every picture is brought to the commonest reduced size."""
+    examples, unread = _examples(folder)
+    paths = [folder / name for name in examples.index]
+    if test_folder:
+        if (examples["split"] == TEST).any():
+            raise UserError(f"data.test_path: {folder} has a test set of its own")
+        held_out, test_unread = _examples(test_folder)
+        paths += [test_folder / name for name in held_out.index]
+        examples, unread = pd.concat([examples, held_out.assign(split=TEST)]), unread | test_unread
+    sample = paths[:: max(1, len(paths) // 50)]
+    size = Counter(reduced_size(_pixels(path, side)[0].shape, side) for path in sample).most_common(1)[0][0]
+    x = read_pictures(paths, side, size)
+    grey = np.array_equal(x, np.broadcast_to(x[:, :1], x.shape), equal_nan=True)
+    given = examples["split"].to_numpy() if (examples["split"] != TRAIN).any() else None
+    return Source(folder.name, "image", x[:, :1] if grey else x, examples["label"], given, unread=unread)
+
+
+def read_pictures(paths: Sequence[Path], side: int, size: tuple[int, ...]) -> np.ndarray:
+    """(n, 3, *size)"""
+    check_limits(paths[0].parent, rows=len(paths), values=len(paths) * 3 * math.prod(size))
+    x, kinds = np.empty((len(paths), 3, *size), np.float32), {}
+    for number, path in enumerate(paths):
+        pixels, free_range = _pixels(path, side)
+        x[number], kinds[free_range] = resize(pixels, size), path
+        if len(kinds) > 1:
+            raise UserError(f"{kinds[True]} holds values of any size and {kinds[False]} shades: they share no scale")
+    return x
+
+
+def _examples(folder: Path) -> tuple[pd.DataFrame, dict[str, pd.Index]]:
+    """Each picture's label and split, by its name; and the files that are no example."""
+    files = files_in(folder)
+    pictures = [path for path in files if len(path.parts) > 1 and is_picture(path)]
+    splits = {top: _split_named(top) for top in {path.parts[0] for path in pictures}}
+    # A class may be called train, but then its pictures lie directly in it, and no other class is a split.
+    named = [split for split in splits.values() if split is not None]
+    by_split = TRAIN in named and (len(named) > 1 or len(splits) == 1)
+    rows: dict[str, tuple[str, int | None]] = {}
+    for path in pictures:
+        top, *inner = path.parts[:-1]
+        inner = inner[1:] if inner[:1] == [top] and len(inner) > 1 else inner  # as archives unpack: train/train/cat
+        if not by_split:
+            rows[path.as_posix()] = top, TRAIN
+        elif inner and splits[top] is not None:
+            rows[path.as_posix()] = inner[0], splits[top]
+    if not any(split == TRAIN for _, split in rows.values()):
+        where = f"the training split in {folder} holds no" if by_split else f"{folder} holds neither IDX files nor"
+        raise UserError(f"{where} subfolders of images, one for each class")
+    examples = pd.DataFrame(rows.values(), pd.Index(rows, name="file"), ["label", "split"])
+    others = pd.Index([path.as_posix() for path in files if path.as_posix() not in rows])
+    return examples, {f"files in {folder.name} that are no images in a class folder": others} if len(others) else {}
+
+
+def _split_named(folder: str) -> int | None:
+    for split, words in SPLIT_NAMES.items():
+        if re.search(rf"(^|[\W_])({words})([\W_]|set|data|$)", folder.lower()):
+            return split
+    return None
+
+
+def _pixels(path: Path, side: int) -> tuple[np.ndarray, bool]:
+    """(3, height, width), upright; and whether these are values as stored, and not shades from 0 to 255."""
+    with _opened(path) as image:
+        image.draft("RGB", (4 * side, 4 * side))  # a JPEG decodes far faster at a fraction of its size
+        check_limits(path, pixels=image.width * image.height)
+        # PIL takes a TIFF's unsigned 32 bits for signed ones.
+        unsigned = image.format == "TIFF" and image.mode == "I" and image.tag_v2.get(339, (1,))[0] == 1  # type: ignore[attr-defined]
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith(FREE_RANGE):
+            values = np.asarray(image).view(np.uint32) if unsigned else np.asarray(image)
+            scale = 1 if image.mode in FREE_RANGE else 257  # 16 bits of shades, which PIL would clip
+            if np.isinf(values).any():
+                raise ValueError("it holds an infinite value")
+            return np.divide(values, scale, dtype=np.float32)[None], image.mode in FREE_RANGE
+        small = image.convert("RGBA").reduce(math.ceil(math.sqrt(image.width * image.height / WORKING_PIXELS)))
+        flat = Image.alpha_composite(Image.new("RGBA", small.size, "white"), small)
+        return np.asarray(flat, np.float32).transpose(2, 0, 1)[:3], False
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(path) as image,
+        ):
+            yield image
+    except UserError:
+        raise
+    except Image.DecompressionBombError:
+        raise UserError(f"{path} has more pixels than the limit of {LIMITS['pixels']:,}") from None
+    except (OSError, ValueError, SyntaxError) as error:
+        raise UserError(f"{path} cannot be read as an image: {error}") from None

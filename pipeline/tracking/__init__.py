@@ -1,0 +1,1 @@
+"""MLflow, and the outbox of what it should hold."""

@@ -1,0 +1,95 @@
+"""Every sweep of the workspace, with its table and its report: all that MLflow should hold, besides the store.
+
+A sweep is posted here before it is sent, and gets a receipt once it has arrived whole.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pipeline.files import read_json, replacing, write_json
+from pipeline.fingerprint import DIGEST_GLOB, digest
+from pipeline.layout import RESULTS, STUDIES, home, state
+
+# study, id, code, data, settings, comparison, runs by key, and, once every run has a result, headline.
+Sweep = dict[str, Any]
+
+
+def name_of(sweep: Sweep) -> str:
+    """As MLflow and `dvc exp show` give it."""
+    return sweep["id"][:8]
+
+
+def folder_of(sweep: Sweep) -> Path:
+    return state() / "outbox" / f"{sweep['study']}-{sweep['id']}"
+
+
+def folders(study: str) -> list[Path]:
+    """Oldest first."""
+    records = (state() / "outbox").glob(f"{study}-{DIGEST_GLOB}/sweep.json")
+    return [record.parent for record in sorted(records, key=lambda record: record.stat().st_mtime_ns)]
+
+
+def read(folder: Path) -> Sweep:
+    return read_json(folder / "sweep.json")
+
+
+def post(sweep: Sweep, experiment: str | None = None) -> None:
+    """Adds to what is known of the sweep. `experiment` is the name under which DVC runs it."""
+    record = folder_of(sweep) / "sweep.json"
+    known = read_json(record) if record.exists() else {}
+    experiments = dict.fromkeys(filter(None, [*known.get("experiments", []), experiment]))
+    write_json(record, known | sweep | {"experiments": list(experiments)})
+
+
+def attach(sweep: Sweep, artifacts: Iterable[Path]) -> None:
+    """A sweep keeps the first of each artifact: a later report may be of other studies' trials."""
+    for path in artifacts:
+        if not (copy := folder_of(sweep) / "artifacts" / path.name).exists():
+            with replacing(copy) as file:
+                file.write(path.read_bytes())
+
+
+def sweep_in(root: Path, study: str) -> Sweep | None:
+    """The sweep whose results lie in this workspace, if the study has any."""
+    try:
+        sweep = read_json(root / RESULTS / study / "sweep.json")
+    except (FileNotFoundError, ValueError):
+        return None
+    return sweep if sweep["runs"] else None
+
+
+def post_results() -> list[Sweep]:
+    """Posts the sweeps whose results lie here, be it from a stage, a launched job or DVC's cache, and returns them."""
+    sweeps = [sweep for study in STUDIES if (sweep := sweep_in(Path(), study))]
+    for sweep in sweeps:
+        folder, table = folder_of(sweep), RESULTS / f"{sweep['study']}.csv"
+        if not (folder / "sweep.json").exists() or "headline" not in read(folder):
+            post(sweep)
+        attach(sweep, [table] if table.exists() else [])
+    return sweeps
+
+
+def current_folder(study: str) -> Path | None:
+    """Of the sweep in the workspace itself, which a queued experiment leaves as it is."""
+    sweep = sweep_in(home(), study)
+    return folder_of(sweep) if sweep else None
+
+
+def contents(folder: Path, current: bool) -> str:
+    """What a receipt says: it changes whenever there is something to send."""
+    artifacts = sorted(path.name for path in folder.glob("artifacts/[!.]*"))
+    return digest([(folder / "sweep.json").stat().st_mtime_ns, artifacts, current])
+
+
+def is_owed(folder: Path, current: bool) -> bool:
+    return not (folder / "receipt").exists() or (folder / "receipt").read_text() != contents(folder, current)
+
+
+def sign(folder: Path, sent: str) -> None:
+    (folder / "receipt").write_text(sent)
+
+
+def forget_receipts() -> None:
+    for receipt in (state() / "outbox").glob("*/receipt"):
+        receipt.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""What knows DVC, and where a workspace keeps its files."""

@@ -1,0 +1,55 @@
+"""Brings a workspace of format 1 up to date. Its dvc.yaml lets DVC empty the output folders."""
+
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from pipeline.errors import UserError
+from pipeline.files import replacing
+from pipeline.workspace.outputs import OUTPUTS, ignore_rules, not_ours
+
+IGNORE_HEADING = "# Any other file in these folders is yours: DVC neither records nor removes it."
+
+
+def migrate() -> None:
+    hide_other_files(Path(".dvcignore"))
+    if not Path("dvc.yaml").exists():
+        return
+    yaml = YAML()
+    yaml.width, yaml.preserve_quotes = 200, True
+    yaml.indent(sequence=4, offset=2)
+    pipeline = yaml.load(Path("dvc.yaml"))
+    stages = {name: stage for name, stage in pipeline["stages"].items() if name in OUTPUTS}
+    cleared = [output for name, stage in stages.items() for output in _make_persistent(stage, OUTPUTS[name])]
+    if not cleared:
+        return
+    if "${data.path}" in (watched := stages.get("prepare", {}).get("deps", [])):
+        watched.remove("${data.path}")  # the check stage watches the data, and an empty path would be the workspace
+    with replacing(Path("dvc.yaml")) as file:
+        yaml.dump(pipeline, file)
+    print("Updated dvc.yaml and .dvcignore, so that DVC leaves your own files in the output folders alone.")
+
+    # The DVC that runs this stage still follows the file as it was.
+    if others := not_ours(path for output in cleared for path in (output, *output.rglob("*")) if path.is_file()):
+        raise UserError(f"this run would have deleted {others[0]}. Run the command again: the next one will not")
+
+
+def hide_other_files(dvcignore: Path) -> None:
+    present = dvcignore.read_text("utf-8").splitlines() if dvcignore.exists() else []
+    if missing := [rule for rule in ignore_rules() if rule not in present]:
+        with dvcignore.open("a") as file:
+            file.write("\n".join(["", IGNORE_HEADING, *missing, ""]))
+
+
+def _make_persistent(stage: dict[str, Any], ours: list[Path]) -> list[Path]:
+    """Returns the outputs that were not."""
+    changed = []
+    for entries in (stage.get("outs", []), stage.get("metrics", [])):
+        for position, entry in enumerate(entries):
+            name = entry if isinstance(entry, str) else next(iter(entry))
+            options = {} if isinstance(entry, str) else entry[name]
+            if Path(name) in ours and not options.get("persist"):
+                entries[position] = {name: {**options, "persist": True}}
+                changed.append(Path(name))
+    return changed

@@ -1,0 +1,106 @@
+"""The files that the stages write. Whatever else lies beside them is the user's, and is never touched.
+
+DVC empties an output folder before its stage runs, and `dvc exp run` checks it out by force even earlier. So
+dvc.yaml marks the outputs `persist`, .dvcignore hides all names but these from DVC, and stages clear their own.
+"""
+
+import hashlib
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pipeline.errors import UserError
+from pipeline.layout import METRICS, PREPARED, REPORTS, RESULTS, STUDIES, state
+
+FOLDERS = {
+    PREPARED: "about.json splits.csv main.npz small.npz iris.npz coloured.npz regimes.npz mixtures.npz",
+    RESULTS / "vib": "sweep.json runs.csv chosen.csv classes.csv ellipses.csv robustness.csv vib_2d.csv vae.csv "
+    "vae.npz model.safetensors",
+    RESULTS / "views": "sweep.json runs.csv controls.csv left_out.csv probes.csv recommended.csv examples.npz",
+    RESULTS / "ei": "sweep.json runs.csv ablation.csv convergence.csv edge.csv manifold.csv peaks.csv",
+    REPORTS / "figures": "vib-sweep.pdf vib-plane.pdf vib-robustness.pdf vib-ellipses.pdf vib-vae.pdf "
+    "views-examples.pdf views-u.pdf views-known.pdf views-tasks.pdf views-splits.pdf views-learned.pdf "
+    "views-labels.pdf ei-edges.pdf ei-manifold.pdf ei-parts.pdf ei-convergence.pdf ei-ablation.pdf "
+    "ei-training-[0-9].pdf ei-training-[0-9][0-9].pdf ei-planes-[0-9].pdf ei-planes-[0-9][0-9].pdf",
+}
+# As in dvc.yaml.
+OUTPUTS = {
+    "prepare": [PREPARED],
+    **{study: [RESULTS / f"{study}.csv", RESULTS / study, METRICS / f"{study}.json"] for study in STUDIES},
+    "report": [REPORTS / "report.pdf", REPORTS / "claims.json", REPORTS / "figures"],
+}
+
+
+def ignore_rules() -> list[str]:
+    """The lines of .dvcignore that leave DVC only our own names in each output folder."""
+    rules = []
+    for folder, names in FOLDERS.items():
+        rules += [f"/{folder.as_posix()}/*", *(f"!/{folder.as_posix()}/{name}" for name in names.split())]
+    return rules
+
+
+def stage_files(stage: str, root: Path = Path()) -> list[Path]:
+    """The files under `root` that bear a name which the stage writes, relative to it."""
+    patterns = []
+    for output in OUTPUTS[stage]:
+        patterns += [output / name for name in FOLDERS[output].split()] if output in FOLDERS else [output]
+    return [path.relative_to(root) for pattern in patterns for path in sorted(root.glob(pattern.as_posix()))]
+
+
+@contextmanager
+def drafting() -> Iterator[Path]:
+    """An empty folder, in which outputs are laid out as in the workspace until `publish` moves them there."""
+    (state() / "drafts").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=state() / "drafts") as draft:
+        yield Path(draft)
+
+
+def publish(draft: Path, *stages: str) -> None:
+    """Replaces the stages' outputs by the draft's, or changes nothing if one of them is not ours to replace."""
+    old = [path for stage in stages for path in stage_files(stage)]
+    new = [path for stage in stages for path in stage_files(stage, draft)]
+    if unlisted := {path.relative_to(draft) for path in draft.rglob("*") if path.is_file()} - set(new):
+        raise RuntimeError(f"{sorted(unlisted)} must be listed in {__name__}")
+    if others := not_ours(old):
+        raise UserError(
+            f"infosweep did not write {', '.join(map(str, others))} as it is now, and will not replace it. "
+            "Rename or delete it, and run the command again. Finished runs are kept"
+        )
+    _remember(_md5(draft / path) for path in new)
+    for path in old:
+        path.unlink()
+    for folder in (output for stage in stages for output in OUTPUTS[stage]):
+        (folder if folder in FOLDERS else folder.parent).mkdir(parents=True, exist_ok=True)
+    for path in new:
+        shutil.move(draft / path, path)
+
+
+def not_ours(paths: Iterable[Path]) -> list[Path]:
+    """Those whose content no stage has written, here or in the workspace that DVC or git fetched it from."""
+    recorded = "".join(path.read_text("utf-8") for path in (_ledger(), Path("dvc.lock")) if path.exists())
+    sums = {path: _md5(path) for path in paths}
+    unknown = {path: md5 for path, md5 in sums.items() if md5 not in recorded}
+    if not unknown:
+        return []
+    asked = subprocess.run([sys.executable, "-m", "dvc", "cache", "dir"], capture_output=True, text=True)
+    cache = Path(asked.stdout.strip()) / "files" / "md5"
+    return [path for path, md5 in unknown.items() if not (cache / md5[:2] / md5[2:]).exists()]
+
+
+def _ledger() -> Path:
+    return state() / "written"
+
+
+def _remember(sums: Iterable[str]) -> None:
+    with _ledger().open("a") as ledger:
+        ledger.write("".join(f"{md5}\n" for md5 in sums))
+
+
+def _md5(path: Path) -> str:
+    """The sum by which DVC knows a file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
