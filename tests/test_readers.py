@@ -82,7 +82,7 @@ def test_a_unit_is_no_category_and_two_units_are_refused(tmp_path):
     mass = RANDOM.integers(50, 110, 150)
     data, source = load(written(tmp_path, IRIS.assign(mass=[f"{value} kg" for value in mass])))
     assert data.shape == (5,) and list(source.x["mass"]) == list(mass)
-    with pytest.raises(UserError, match="numbers in kg.*'160 lb'"):
+    with pytest.raises(UserError, match=r"numbers in kg.*'160 lb'"):
         encode(data.encoding, IRIS.assign(mass="160 lb"))
     with pytest.raises(UserError, match="numbers in kg, but '160 lb' in line 2"):
         load(written(tmp_path, IRIS.assign(mass=["160 lb", *(f"{value} kg" for value in mass[1:])])))

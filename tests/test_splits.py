@@ -88,7 +88,7 @@ def test_a_named_group_of_few_values(tmp_path):
     path = written(tmp_path, NOISE.assign(site=np.array(list("abcdef"))[ROWS % 6]))
     assert "site" in load(path)[1].x and "site" not in load(path, group="Site")[1].x
     assert apart(ROWS % 6, split(path, group="Site").rows)
-    with pytest.raises(UserError, match="would not hold two classes.*data.group"):
+    with pytest.raises(UserError, match=r"would not hold two classes.*data\.group"):
         split(written(tmp_path, NOISE.assign(site=ROWS // 200)), group="site")
 
 

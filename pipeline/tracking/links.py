@@ -1,5 +1,6 @@
 """Links into MLflow's UI that list the runs of one sweep, and of no other."""
 
+import json
 from urllib.parse import quote, urlencode
 
 from pipeline.tracking.outbox import Sweep, name_of
@@ -10,30 +11,29 @@ def member_tag(sweep: Sweep) -> str:
     return f"sweep_{name_of(sweep)}"
 
 
-def experiment_page(experiment: str, **view: str) -> str:
-    # Without the workflow type, MLflow shows chat traces and not runs.
-    query = urlencode({"workflowType": "machine_learning", **view}, quote_via=quote)
-    return f"#/experiments/{experiment}/runs?{query}"
+def all_sweeps(experiment: str) -> str:
+    return _page(experiment, searchFilter="tags.sweep LIKE '%'", orderByKey="attributes.start_time", orderByAsc="false")
 
 
 def all_runs(experiment: str, sweep: Sweep) -> str:
     # Any order but by date unfolds the runs from under their parents.
-    return experiment_page(
-        experiment, searchFilter=_members(sweep), orderByKey="tags.`mlflow.runName`", orderByAsc="true"
-    )
+    return _page(experiment, searchFilter=_members(sweep), orderByKey="tags.`mlflow.runName`", orderByAsc="true")
 
 
 def comparison(experiment: str, sweep: Sweep) -> str:
-    """The runs that the study compares, with their telling columns."""
+    return _page(experiment, viewStateShareKey=name_of(sweep))
+
+
+def comparison_view(sweep: Sweep) -> tuple[str, str]:
+    """The experiment's tag that `comparison` opens. A link cannot choose columns by itself."""
     view = sweep["comparison"]
-    columns = [f"params.`{name}`" for name in view["params"]] + [f"metrics.`{name}`" for name in view["metrics"]]
-    return experiment_page(
-        experiment,
-        searchFilter=f"{_members(sweep)} AND {view['condition']}",
-        orderByKey=f"metrics.`{view['metrics'][0]}`",
-        orderByAsc="true" if view["lowest_first"] else "false",
-        selectedColumns=",".join(columns),
-    )
+    state = {
+        "searchFilter": f"{_members(sweep)} AND {view['condition']}",
+        "orderByKey": f"metrics.`{view['metrics'][0]}`",
+        "orderByAsc": view["lowest_first"],
+        "selectedColumns": [f"{kind}.`{name}`" for kind in ("params", "metrics") for name in view[kind]],
+    }
+    return f"mlflow.sharedViewState.{name_of(sweep)}", json.dumps(state)
 
 
 def description(experiment: str, sweep: Sweep) -> str:
@@ -46,3 +46,8 @@ def description(experiment: str, sweep: Sweep) -> str:
 
 def _members(sweep: Sweep) -> str:
     return f"tags.{member_tag(sweep)} = 'yes'"
+
+
+def _page(experiment: str, **view: str) -> str:
+    # Without the workflow type, MLflow shows chat traces and not runs.
+    return f"#/experiments/{experiment}/runs?{urlencode({'workflowType': 'machine_learning', **view}, quote_via=quote)}"

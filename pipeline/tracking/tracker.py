@@ -69,6 +69,8 @@ class Tracker:
                     self._end(child, "KILLED")
                 if not child.member:
                     self.client.set_tag(child.run_id, links.member_tag(sweep), "yes")
+        if "comparison" in sweep:
+            self.client.set_experiment_tag(self.experiment, *links.comparison_view(sweep))
         tags = {
             "mlflow.runName": _title(sweep, current),
             "mlflow.note.content": links.description(self.experiment, sweep),
@@ -138,12 +140,9 @@ class Tracker:
 
 
 def _title(sweep: outbox.Sweep, current: bool) -> str:
-    """With the names of the first DVC experiments that ran it."""
-    remarks = sweep.get("experiments", [])[:3]
-    if current:
-        remarks = ["current", *remarks]
-    title = f"{sweep['study']} sweep {outbox.name_of(sweep)}"
-    return f"{title} ({', '.join(remarks)})" if remarks else title
+    """MLflow's list cuts a name short, so what matters most comes first, and the DVC experiments that ran it last."""
+    mark = ["(current)"] if current else []
+    return " ".join([sweep["study"], "sweep", *mark, outbox.name_of(sweep), *sweep.get("experiments", [])[:3]])
 
 
 def _final(result: Result) -> Row:

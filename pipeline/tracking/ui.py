@@ -24,22 +24,17 @@ def serve(port: int) -> None:
     try:
         database.check_pages()
         client, _ = database.open_client()
-        experiments = {study: client.get_experiment_by_name(database.experiment_name(study)) for study in STUDIES}
+        client.search_experiments(max_results=1)
     except Exception as error:
         raise UserError(trouble.explain(error)) from None
     delivery.flush()
 
-    current = {sweep["study"]: sweep for sweep in sweeps}
+    site, current = f"http://127.0.0.1:{port}/", {sweep["study"]: sweep for sweep in sweeps}
     for study in STUDIES:
-        if experiment := experiments[study] or client.get_experiment_by_name(database.experiment_name(study)):
-            print(
-                f"{experiment.name}\n  Every sweep: http://127.0.0.1:{port}/{links.experiment_page(experiment.experiment_id)}"
-            )
+        if experiment := client.get_experiment_by_name(database.experiment_name(study)):
+            print(f"{experiment.name}\n  Every sweep: {site}{links.all_sweeps(experiment.experiment_id)}")
             if "comparison" in (sweep := current.get(study, {})):
-                page = links.comparison(experiment.experiment_id, sweep)
-                print(
-                    f"  {sweep['comparison']['title']}, in sweep {outbox.name_of(sweep)}: http://127.0.0.1:{port}/{page}"
-                )
+                print(f"  {sweep['comparison']['title']}: {site}{links.comparison(experiment.experiment_id, sweep)}")
     sys.stdout.flush()
     environment = os.environ | {
         "MLFLOW_BACKEND_STORE_URI": client.tracking_uri,

@@ -51,5 +51,6 @@ def _make_persistent(stage: dict[str, Any], ours: list[Path]) -> list[Path]:
             options = {} if isinstance(entry, str) else entry[name]
             if Path(name) in ours and not options.get("persist"):
                 entries[position] = {name: {**options, "persist": True}}
+                entries.fa.set_block_style()
                 changed.append(Path(name))
     return changed
