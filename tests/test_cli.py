@@ -24,6 +24,10 @@ def test_ei_of_a_file_equals_that_of_the_model(tmp_path, name):
     table = pd.read_csv(tmp_path / "ei.csv")
     assert list(table["layer"]) == [0, 2, 4, 6, 8, 10] and "conv.weight" in done.output
     assert list(table["ei"]) == pytest.approx(list(measure_model(model)["ei"]))
+    (tmp_path / "mine.csv").write_text("a,b\n")
+    for target, code in (("ei.csv", 0), ("mine.csv", 1)):
+        assert CliRunner().invoke(app, ["ei", str(tmp_path / name), "--csv", str(tmp_path / target)]).exit_code == code
+    assert (tmp_path / "mine.csv").read_text() == "a,b\n"
 
 
 def test_a_pickle_is_never_run(tmp_path):

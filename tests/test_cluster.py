@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 from test_faults import FAMILY, MANY_PACKS
+from test_outputs import add_files, files_are_whole
 from workspaces import ROOT, VIB_ONLY, Workspace, free_port, wait_until
 
 from pipeline.sweep.cluster import QUIET
@@ -71,11 +72,12 @@ def test_a_cluster_gives_the_runs_of_a_local_sweep(cluster, smoke):
 def test_a_launched_job_returns_its_pdf(cluster):
     study = Workspace.init(cluster.drivers / "launched", *VIB_ONLY[1:], "views.families={}", FAMILY)
     (study.path / "own.py").write_text("def pair(x, setting, generator):\n    return x, x.roll(setting, -1)\n")
+    add_files(study)
     launch = ("infosweep", "launch", "--address", cluster.dashboard)
     job = study.run(*launch, "--detach", **cluster.env).stdout.splitlines()[-1]
     output = study.run(*launch, **cluster.env).stdout
     assert job in output and "vib: 8/8 runs" in output
-    assert (study.path / "reports/report.pdf").read_bytes().startswith(b"%PDF")
+    assert (study.path / "reports/report.pdf").read_bytes().startswith(b"%PDF") and files_are_whole(study)
     study.assert_whole("vib", "views")
     assert study.repro().stdout.count(" 0 to compute") == 2
 

@@ -5,6 +5,8 @@ from pipeline.errors import UserError
 from pipeline.fingerprint import closure, code_fingerprint
 from pipeline.workspace.create import preset_params
 
+NESTED = ", ".join(f"&a{depth + 1} [{f'*a{depth},' * 9}]" for depth in range(12))
+
 
 @pytest.mark.parametrize("preset, steps", [("smoke", 300), ("default", "auto"), ("paper", 34200)])
 def test_presets_are_valid(preset, steps):
@@ -26,6 +28,12 @@ def test_presets_are_valid(preset, steps):
         ("views.families.colour=[cmyk]", r"views.families.colour\[0\]"),
         ("views.custom.crop={function: 'a:b', settings: [1]}", "custom.crop takes the name"),
         ("seeds=[]", "seeds: "),
+        ("vib.hidden=[16384,16384,16384]", "vib.hidden: .*536,870,912 weights"),
+        ("ei.edge.points=1000000000", "ei.edge.points: .*100001"),
+        pytest.param(f"seeds={list(range(1001))}", "seeds: .*at most 1000", id="1,001 seeds"),
+        pytest.param(f"seeds={list(range(30_000))}", "characters, and the limit", id="30,000 seeds"),
+        pytest.param(f"seeds=[&a0 [1], {NESTED}]", "aliases stand for more", id="nested anchors"),
+        ("seeds=&a [*a]", "aliases stand for more"),
         ("data={}", "data.mnist is missing"),
         ("cluster.address=ray://head:10001", "cluster: address.*infosweep launch"),
     ],
@@ -41,6 +49,11 @@ def test_params_without_the_optional_keys_mean_plain_adam_and_xavier():
     del written["vib"]["second_momentum"], written["vib"]["initial_scale"]
     settings = params.checked(written)["vib"]
     assert (settings["second_momentum"], settings["initial_scale"]) == (0.999, 1.0)
+
+
+def test_too_many_runs_are_refused():
+    with pytest.raises(UserError, match="seeds and vib make 225,000 runs"):
+        params.checked(preset_params("default", [f"seeds={list(range(1000))}", f"vib.betas={list(range(200))}"]))
 
 
 def test_a_number_as_dvc_writes_it_is_a_number():

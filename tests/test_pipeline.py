@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 import pypdf
 import pytest
-from workspaces import ROOT, VIB_ONLY, Workspace, free_port, wait_until
+from test_outputs import MINE, add_files, files_are_whole
+from workspaces import ROOT, VIB_ONLY, Workspace, free_port, stages_run, wait_until
 
 from pipeline import vib
 
@@ -32,10 +33,6 @@ def pages(workspace):
 
 def claims(workspace):
     return {claim["id"]: claim for claim in json.loads((workspace.path / "reports/claims.json").read_text())}
-
-
-def stages_run(output):
-    return re.findall(r"Running stage '(\w+)'", output)
 
 
 def test_smoke_gives_every_result(smoke):
@@ -60,7 +57,19 @@ def test_the_first_page_lists_every_claim_with_figures_from_the_tables(smoke):
     assert found["vib-rate"]["measured"].startswith(
         f"{smoke.table('vib').query('beta == 0')['rate_bits'].mean():.1f} ±"
     )
-    assert found["vib-collapse"]["verdict"] == "supported"
+    assert found["vib-collapse"]["verdict"] == "supported" and "Splitatrandomwithineachclass:3,000" in first
+
+
+@pytest.mark.parametrize("study, runs", [("vib", 8), ("views", 20), ("ei", 10)])
+def test_each_comparison_lists_its_runs_with_their_columns(smoke, study, runs):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(f"sqlite:///{smoke.path / 'mlflow.db'}")
+    experiment = client.get_experiment_by_name(f"infosweep-{study}")
+    (view,) = (json.loads(value) for tag, value in experiment.tags.items() if "sharedViewState" in tag)
+    found = client.search_runs([experiment.experiment_id], view["searchFilter"])
+    columns = {f"{kind}.`{name}`" for kind in ("params", "metrics") for name in getattr(found[0].data, kind)}
+    assert len(found) == runs and {view["orderByKey"], *view["selectedColumns"]} <= columns
 
 
 def test_mlflow_has_a_parent_for_each_sweep_with_curves_and_the_pdf(smoke):
@@ -90,7 +99,10 @@ def test_adding_one_beta_trains_only_that_beta_even_after_a_move(smoke, smoke_co
     assert before.items() <= smoke_copy.stored().items() and len(smoke_copy.stored()) == len(before) + 2
     smoke_copy.assert_whole("vib", "views", "ei")
     assert all(uri.startswith(smoke_copy.path.as_uri()) for (uri,) in smoke_copy.query("SELECT artifact_uri FROM runs"))
-    assert smoke_copy.query("SELECT count(DISTINCT value) FROM tags WHERE key = 'mlflow.parentRunId'") == [(3,)]
+    members = "SELECT count(*) FROM tags WHERE key = 'sweep_{}'"
+    for workspace in (smoke, smoke_copy):
+        name = json.loads((workspace.path / "metrics/vib.json").read_text())["vib_sweep"]
+        assert smoke_copy.query(members.format(name)) == [(len(workspace.planned("vib")),)]
     assert "recommended_beta" in smoke_copy.run("dvc", "metrics", "show").stdout
 
 
@@ -115,20 +127,33 @@ def test_experiments_share_runs_and_results_travel_through_a_remote(smoke_copy, 
     run("git", "add", "--all")
     run("git", "commit", "--message", "Results")
     before = smoke_copy.stored()
+    add_files(smoke_copy)
+    run("dvc", "exp", "run", "prepare")  # which checks out by force
     run("dvc", "exp", "run", "--queue", "--name", "fewer", "-S", "vib.betas=[0,1e-03]", "vib")
     run("dvc", "exp", "run", "--run-all")
-    shown = pd.read_csv(io.StringIO(run("dvc", "exp", "show", "--csv").stdout)).set_index("Experiment")
+    shown = pd.read_csv(io.StringIO(run("dvc", "exp", "show", "--csv").stdout), dtype={"vib_sweep": str})
+    shown = shown.set_index(shown["Experiment"].fillna(shown["rev"]))
     assert shown.loc["fewer", "recommended_beta"] <= 1e-3 and smoke_copy.stored() == before
-    assert len(smoke_copy.query("SELECT * FROM tags WHERE key = 'sweep'")) == 4
+    names = {name for (name,) in smoke_copy.query("SELECT name FROM runs WHERE name LIKE 'vib sweep%'")}
+    fewer, whole = shown.loc[["fewer", "workspace"], "vib_sweep"]
+    assert names == {f"vib sweep {fewer} fewer", f"vib sweep (current) {whole}"} and files_are_whole(smoke_copy)
 
     run("dvc", "push")
     run("git", "clone", ".", tmp_path / "clone")
     clone = Workspace(tmp_path / "clone")
     clone.run("dvc", "pull")
     assert stages_run(clone.repro().stdout) == ["check"] and pages(clone) == pages(smoke_copy)
+    assert not (clone.path / MINE[1]).exists()
+
+    # Runs that only a commit still uses are no garbage.
+    run("dvc", "exp", "apply", "fewer")
+    assert "Nothing to remove" in run("infosweep", "gc", "--yes").stdout and files_are_whole(smoke_copy)
 
 
-def test_the_ui_serves_the_runs(smoke_copy):
+def test_the_ui_serves_the_runs_even_once_the_database_is_deleted(smoke_copy):
+    (smoke_copy.path / "mlflow.db").unlink()
+    assert stages_run(smoke_copy.repro().stdout) == ["check"]
+    smoke_copy.assert_whole("vib", "views", "ei")
     port, opener = free_port(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
     server = smoke_copy.start("infosweep", "ui", "--port", str(port))
     ((run,),) = smoke_copy.query("SELECT run_uuid FROM runs WHERE name LIKE 'vib sweep%'")
@@ -176,7 +201,9 @@ def test_own_table_with_awkward_names_and_an_own_family(tmp_path):
         (json.dumps(sorted(NAMES), ensure_ascii=False),)
     ]
     assert set(study.table("views")["family"]) == {"noise", "known", "mask", "columns", "shake"}
-    assert np.mean(vib.load(study.path / "results/vib/model.safetensors").predict(table) == table["Species "]) > 0.9
+    model = vib.load(study.path / "results/vib/model.safetensors")
+    assert np.mean(model.predict(table) == table["Species "]) > 0.9
+    np.testing.assert_allclose(model.predict_proba(tmp_path / "mine.csv"), model.predict_proba(table), atol=1e-6)
 
     before = study.stored()
     (study.path / "my_views.py").write_text(example.replace("setting *", "2 * setting *"))
@@ -190,6 +217,7 @@ def test_a_diverged_run_is_shown_and_never_averaged_in(tmp_path):
     assert "2 runs diverged" in study.repro().stdout
     broken = study.table("vib").query("beta > 1")
     assert broken["diverged"].all() and broken["test_error"].isna().all() and len(broken) == 2
+    assert study.query("SELECT count(*) FROM runs WHERE name LIKE '%(diverged)'") == [(2,)]
     assert "2 diverged" in pages(study)[0] and "Switched off: views, ei" in pages(study)[0]
     study.assert_whole("vib")
 

@@ -5,12 +5,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import save
 
 from pipeline.errors import UserError
 from pipeline.run import Result, Run
 from pipeline.sweep import cluster, store, worker
 from pipeline.sweep.packs import make_packs
-from pipeline.tracking.tracker import Tracker
 
 SETTINGS = {"cpus_per_pack": 1, "gpus_per_pack": "auto", "memory_gb": "auto"}
 
@@ -47,7 +47,7 @@ def test_a_pack_that_runs_out_of_memory_is_split(monkeypatch):
     assert [len(keys) for keys in news] == [1, 2, 2, 2] and sorted(key for keys in news for key in keys) == sorted(
         runs([0] * 7)
     )
-    with pytest.raises(torch.OutOfMemoryError):
+    with pytest.raises(UserError, match="does not fit in memory even alone"):
         worker.work(worker.Job(__name__), {"key": Run("", "", {}, {"seed": 99})}, None, {}, news.append)
 
 
@@ -61,6 +61,26 @@ def test_a_truncated_result_counts_as_absent(tmp_path, monkeypatch):
         assert runs.get("key") is None
 
 
+@given(st.data())
+def test_any_changed_byte_is_noticed_or_harmless(tmp_path_factory, data):
+    runs, result = store.Store("vib"), Result({"a": 1.5}, arrays={"w": np.arange(1.0, 7).reshape(2, 3)})
+    runs.folder, content = tmp_path_factory.mktemp("runs"), store.serialise(result)
+    for position in data.draw(st.lists(st.integers(0, len(content) - 1), min_size=20, max_size=20)):
+        runs.put("key", content[:position] + bytes([data.draw(st.integers(0, 255))]) + content[position + 1 :])
+        if found := runs.get("key"):
+            assert found == Result({"a": 1.5}) and np.array_equal(runs.arrays("key")["w"], result.arrays["w"])
+    runs.put("key", content[:-48] + bytes(48))
+    assert runs.is_damaged("key")
+
+
+def test_format_1_opens_unless_it_is_garbled_or_zeroed(tmp_path):
+    runs = store.Store("vib")
+    runs.folder, weights, record = tmp_path, np.ones((2, 3)), '{"metrics": {"a": 1.5}}'
+    for array, text, whole in ((weights, record, True), (0 * weights, record, False), (weights, record[1:], False)):
+        runs.put("key", save({"w": array, "bias": np.zeros((1, 3))}, {"format": "1", "result": text}))
+        assert runs.get("key") == (Result({"a": 1.5}) if whole else None)
+
+
 def test_capacity():
     nodes = [{"CPU": 0}, {"CPU": 16, "GPU": 2}, {"CPU": 3, "GPU": 1}]
     assert cluster.capacity(SETTINGS, nodes, []) == cluster.Capacity({"CPU": 1, "GPU": 1}, 3, 8 * 2**30)
@@ -68,15 +88,3 @@ def test_capacity():
     assert cluster.capacity(SETTINGS, nodes[:1], nodes[1:2] * 4).workers == 8  # an autoscaler's nodes count
     with pytest.raises(UserError, match=r"asks for 32 CPU and 1 GPU.*1 × \(16 CPU and 2 GPU\)"):
         cluster.capacity(SETTINGS | {"cpus_per_pack": 32}, nodes, [])
-
-
-def test_the_tracker_deletes_a_runs_unfinished_twins(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / ".infosweep").mkdir()
-    sweep = {"study": "vib", "id": "abc", "code": "c", "data": {}, "settings": {}, "runs": {}}
-    tracker = Tracker(sweep)
-    made = [tracker.client.create_run(tracker.experiment, tags={"code": "c", "key": k}).info.run_id for k in "aaabb"]
-    tracker.client.set_terminated(made[1])
-    children = Tracker(sweep).children
-    left = {run.info.run_id for run in tracker.client.search_runs([tracker.experiment], "tags.code = 'c'")}
-    assert children["a"].run_id == made[1] and left == {made[1], children["b"].run_id}

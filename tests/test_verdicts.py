@@ -3,7 +3,7 @@ import math
 import pandas as pd
 import pytest
 
-from pipeline.report import ei_claims
+from pipeline.report import ei, ei_claims
 from pipeline.report.verdicts import all_of, exceeds, falls, peaks_inside
 from pipeline.seeds import whole_settings
 
@@ -41,3 +41,10 @@ def test_a_setting_with_a_diverged_seed_is_left_out_whole():
 def test_where_ei_moves(ei, share):
     run = pd.DataFrame({"step": [0, 10, 20], "layer": 1, "ei": ei, "ei_stderr": 0.0, "train_loss": [1.0, 0.2, 0.1]})
     assert ei_claims._moved_in_fast_half(run) == pytest.approx(share)
+
+
+@pytest.mark.parametrize("accuracy, learned", [(0.51, False), (0.7, True)])
+def test_an_ei_network_at_chance_is_said_not_to_have_learned(accuracy, learned):
+    rows = pd.DataFrame({"network": "own", "step": [0, 9], "layer": 1, "test_accuracy": [0.9, accuracy]})
+    said = ei._failure_to_learn(rows, {"commonest_share": 0.5, "examples": {"test": 400}, "shape": [25]})
+    assert said is None if learned else "did not learn: 51.0%" in said

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import sqlite3
 import subprocess
@@ -20,6 +21,10 @@ VIB_ONLY = ("views.enabled=false", "ei.enabled=false", "vib.baselines={}", "vib.
 def environment(**extra):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("MLFLOW_", "RAY_", "DVC_"))}
     return inherited | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"} | extra
+
+
+def stages_run(output):
+    return re.findall(r"Running stage '(\w+)'", output)
 
 
 def free_port():
@@ -109,7 +114,8 @@ class Workspace:
         planned = sorted(key for study in studies for key in self.planned(study))
         assert planned and sorted(self.stored()) == planned
         assert sorted(key for study in studies for key in self.table(f"{study}/runs")["key"]) == planned
-        assert self.tracked(database) == [(key, "FINISHED") for key in planned]
+        diverged = {key for study in studies for key in self.table(f"{study}/runs").query("diverged")["key"]}
+        assert self.tracked(database) == [(key, "FAILED" if key in diverged else "FINISHED") for key in planned]
         wait_until(lambda: not self.processes(), 30)
 
     def processes(self):
