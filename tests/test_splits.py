@@ -96,6 +96,7 @@ def test_measurements_that_repeat_or_look_like_a_count_are_inputs(tmp_path):
     level = RANDOM.integers(100, size=600)
     _, source = load(written(tmp_path, NOISE.assign(level=level, species=level + 20 * NOISE["f0"] > 50)))
     assert "level" in source.x and not source.identifiers
+    assert "area" in load(written(tmp_path, NOISE.assign(area=[f"Region {n % 20}" for n in ROWS])))[1].x
     for ages in (np.arange(20, 50), RANDOM.permutation(np.arange(20, 50))):
         assert "age" in load(written(tmp_path, NOISE[::20].assign(age=ages)))[1].x
     assert "pulse" in load(written(tmp_path, NOISE[::20].assign(pulse=RANDOM.permutation(30) + 60)))[1].x

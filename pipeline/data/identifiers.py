@@ -33,10 +33,10 @@ def is_subject_name(name: str) -> bool:
 def is_named_identifier(cells: pd.Series) -> bool:
     """By its name, such as person_id, or by values such as P001."""
     name = str(cells.name)
-    if pd.api.types.is_numeric_dtype(cells) and (cells.dropna().head(SAMPLE_ROWS).astype(float) % 1).any():
-        return False
     if not (is_subject_name(name) or re.search(IDENTIFIER_NAME, name)):
         return cells.dtype == "str" and _are_serial_codes(cells)
+    if pd.api.types.is_float_dtype(cells) and (cells.dropna() % 1).any():
+        return False
     distinct = pd.Series(label_text(cells).dropna().unique())
     numbered_subjects = is_subject_name(name) and len(distinct) >= FEW_SUBJECTS and distinct.str.contains(r"\d").all()
     return len(distinct) > min(FEW_VALUES, len(cells) - 1) or bool(numbered_subjects)
@@ -46,7 +46,11 @@ def _are_serial_codes(cells: pd.Series) -> bool:
     distinct = pd.Series(cells.iloc[:: max(1, len(cells) // SAMPLE_ROWS)].dropna().unique()).str.strip()
     if len(distinct) <= FEW_VALUES or not distinct.str.fullmatch(r"[A-Za-z]+[-_ ]?\d+").all():
         return False
-    return distinct.str.replace(r"\d", "", regex=True).nunique() == 1
+    prefixes = distinct.str.replace(r"[\d\W_]", "", regex=True).str.lower().unique()
+    # Region 1 to Region 20 are categories.
+    return len(prefixes) == 1 and (
+        len(distinct) > MAX_LEVELS or prefixes[0] in ("p", "s", "sub") or is_subject_name(prefixes[0])
+    )
 
 
 def is_row_order(values: pd.Series, y: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 """Reads a user's YAML, within limits that keep any text quick to read or to refuse."""
 
+from itertools import pairwise
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
@@ -12,7 +13,9 @@ MAX_VALUES = 50_000  # with every alias written out
 
 def read_yaml(text: str, name: str, keep_comments: bool = False) -> Any:
     if len(text) > MAX_CHARACTERS:
-        raise UserError(f"{name} has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}")
+        before, _ = max(pairwise(["", *text.split(":")]), key=lambda pair: len(pair[1]))
+        longest = f". Its longest setting is {before.split()[-1][-60:]}" if before.strip() else ""
+        raise UserError(f"{name} has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}{longest}")
     yaml = YAML(typ="rt" if keep_comments else "safe", pure=True)
     yaml.preserve_quotes = True
     try:
