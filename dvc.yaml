@@ -2,8 +2,8 @@
 # so a stage that reruns trains only what is new. Outputs persist, or DVC would delete your own files beside them.
 stages:
   check:
-    desc: Check params.yaml, fingerprint each stage's code, and send MLflow anything that it missed
-    cmd: python stages/check.py
+    desc: "Check params.yaml, fingerprint each stage's code, and send MLflow anything that it missed"
+    cmd: python3 stages/check.py
     always_changed: true
     outs:
       - data/fingerprints/prepare
@@ -12,46 +12,62 @@ stages:
       - data/fingerprints/ei
       - data/fingerprints/report
   prepare:
-    desc: Read, reduce and split the data
-    cmd: python stages/prepare.py
+    desc: "Read, reduce and split the data"
+    cmd: python3 stages/prepare.py
     deps:
       - data/fingerprints/prepare
-    params: [data]
+    params:
+      - data
     outs:
       - data/prepared: { persist: true }
   vib:
-    desc: How hard should a representation be compressed?
-    cmd: python stages/vib.py
-    deps: [data/fingerprints/vib, data/prepared]
-    params: [seeds, precision, vib]
+    desc: "How hard should a representation be compressed?"
+    cmd: python3 stages/vib.py
+    deps:
+      - data/fingerprints/vib
+      - data/prepared
+    params:
+      - seeds
+      - precision
+      - vib
     outs:
       - results/vib.csv: { persist: true }
       - results/vib: { persist: true }
     metrics:
       - metrics/vib.json: { cache: false, persist: true }
   views:
-    desc: How much should two contrastive views share?
-    cmd: python stages/views.py
-    deps: [data/fingerprints/views, data/prepared]
-    params: [seeds, precision, views]
+    desc: "How much should two contrastive views share?"
+    cmd: python3 stages/views.py
+    deps:
+      - data/fingerprints/views
+      - data/prepared
+    params:
+      - seeds
+      - precision
+      - views
     outs:
       - results/views.csv: { persist: true }
       - results/views: { persist: true }
     metrics:
       - metrics/views.json: { cache: false, persist: true }
   ei:
-    desc: How does each layer's causal structure change in training?
-    cmd: python stages/ei.py
-    deps: [data/fingerprints/ei, data/prepared]
-    params: [seeds, ei]
+    desc: "How does each layer's causal structure change in training?"
+    cmd: python3 stages/ei.py
+    deps:
+      - data/fingerprints/ei
+      - data/prepared
+    params:
+      - seeds
+      - precision
+      - ei
     outs:
       - results/ei.csv: { persist: true }
       - results/ei: { persist: true }
     metrics:
       - metrics/ei.json: { cache: false, persist: true }
   report:
-    desc: Draw the figures, judge the claims and set the PDF
-    cmd: python stages/report.py
+    desc: "Draw the figures, judge the claims and set the PDF"
+    cmd: python3 stages/report.py
     deps:
       - data/fingerprints/report
       - data/prepared/about.json

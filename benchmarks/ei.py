@@ -11,7 +11,7 @@ from torch import nn
 
 from benchmarks.timing import DEVICE, defaults, one_core, timed
 from pipeline.ei import measure
-from pipeline.ei.runs import as_layer
+from pipeline.ei.layer import as_layer
 from pipeline.ei.train import Networks
 from pipeline.files import read_json
 from pipeline.pack.random import Batches, Seeds
@@ -55,7 +55,7 @@ def wide_layers() -> None:
 
 def training() -> None:
     for name, sizes, batch in (("iris", [4, 5, 5, 3], 10), ("small", [25, 6, 6, 6, 5], 50)):
-        split = defaults()[1][name].train
+        split = defaults()[name].train
         x, targets = (torch.tensor(split.x, device=DEVICE).flatten(1), torch.eye(sizes[-1], device=DEVICE)[split.y])
         seeds = Seeds(range(MEMBERS), DEVICE)
         descend = Networks(seeds, sizes, "sigmoid").descend

@@ -16,7 +16,7 @@ from torch import nn
 from benchmarks.commands import run, workspace
 from benchmarks.timing import timed
 from pipeline import ei, mi, vib
-from pipeline.layout import STUDIES
+from pipeline.studies import STUDIES
 
 
 def stages(label: str, folder: Path) -> None:

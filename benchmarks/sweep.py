@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.commands import run, workspace
-from pipeline.layout import STUDIES
+from pipeline.studies import STUDIES
 
 SMALL = (
     "vib.baselines={}",
@@ -26,14 +26,15 @@ def small_runs(count: int) -> tuple[str, ...]:
 
 def baseline() -> None:
     """The same runs in the current workspace, one trial each, with Ray's MLflow callback and reused actors."""
-    from pipeline import params
     from pipeline.data.prepared import Prepared
-    from pipeline.sweep import cluster
+    from pipeline.layout import PREPARED
+    from pipeline.sweep import connection
     from pipeline.tracking import database
     from pipeline.vib import study
+    from pipeline.workspace import params
 
-    datasets = Prepared()
-    planned = study.plan(params.load(), datasets)
+    datasets, settings = Prepared.read(PREPARED), params.load()
+    planned = study.plan(settings.studies["vib"], settings.common, datasets)
     uri = database.open_client()[0].tracking_uri
 
     def trial(config: dict[str, Any], data: Any) -> None:
@@ -43,12 +44,12 @@ def baseline() -> None:
         from pipeline.run import Run
         from pipeline.vib.runs import compute
 
-        (result,) = compute(data, [Run("", "", config["shared"], config["own"])], loop := Loop())
+        (result,) = compute(data, [Run("", {}, "", config["shared"], config["own"])], loop := Loop())
         for point in loop.curves[0]:
             tune.report(point)
         tune.report(result.metrics)
 
-    with cluster.connect("", 0, []) as scratch:
+    with connection.connect("", 0, []) as scratch:
         from ray import tune
         from ray.air.integrations.mlflow import MLflowLoggerCallback
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from pipeline.data.dataset import Dataset
-from pipeline.files import read_json
+from pipeline.data.prepared import Prepared
+from pipeline.layout import PREPARED
 from pipeline.run import Run
 from pipeline.sweep.packs import make_packs
 
@@ -36,11 +36,9 @@ def timed(work: Callable[..., T], *arguments: Any, **options: Any) -> tuple[floa
     return time.perf_counter() - start, result
 
 
-def defaults() -> tuple[dict[str, Any], dict[str, Dataset]]:
-    """The default params and datasets, as `python -m benchmarks.inputs` left them."""
-    return read_json(INPUTS / "params.json"), {
-        p.stem: Dataset.load(p) for p in (INPUTS / "data/prepared").glob("*.npz")
-    }
+def defaults() -> Prepared:
+    """The default datasets, as `python -m benchmarks.inputs` left them."""
+    return Prepared.read(INPUTS / PREPARED)
 
 
 def packed(runs: list[Run], wanted: Callable[[Run], bool]) -> list[list[Run]]:

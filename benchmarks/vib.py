@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import sys
 from itertools import pairwise
 
 import pandas as pd
@@ -12,9 +13,10 @@ from benchmarks.timing import DEVICE, defaults, one_core, packed, timed
 from pipeline.data.dataset import Dataset
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Seeds
+from pipeline.settings import Common, parse
 from pipeline.vib import Bottleneck, study, vib_loss
 from pipeline.vib.evaluate import SAMPLES, classification
-from pipeline.vib.model import Design, Member
+from pipeline.vib.settings import Design, Member, Settings
 from pipeline.vib.train import AVERAGE_EVERY, train
 
 
@@ -56,16 +58,16 @@ def plain_errors(model: nn.ModuleList, data: Dataset) -> list[float]:
 
 def main() -> None:
     one_core()
-    params, datasets = defaults()
+    datasets = defaults()
     data = datasets["main"]
-    runs = study.plan(params, datasets)
-    design, rows = Design(**runs[0].shared), []
+    runs = study.plan(Settings(), parse(Common, {"precision": (sys.argv[1:] or ["auto"])[0]}), datasets)
+    design, rows = runs[0].shared, []
     warm = dataclasses.replace(design, steps=20)
-    plain(data, warm, Member(**runs[0].own))
-    train(data, warm, [Member(**runs[0].own)], Loop(DEVICE))
+    plain(data, warm, runs[0].own)
+    train(data, warm, [runs[0].own], Loop(DEVICE))
 
-    for pack in packed(runs, lambda run: run.own["method"] == "vib"):
-        members = [Member(**run.own) for run in pack]
+    for pack in packed(runs, lambda run: run.own.method == "vib"):
+        members = [run.own for run in pack]
         seconds, model = timed(train, data, design, members, Loop(DEVICE))
         figures, _ = classification(model, data, Seeds([member.seed for member in members], DEVICE), Loop(DEVICE))
         for member, *errors in zip(members, figures["test_error"].tolist(), figures["test_error_mean_z"].tolist()):

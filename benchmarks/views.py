@@ -11,19 +11,21 @@ from torch.nn import functional
 from benchmarks.timing import DEVICE, defaults, one_core, packed, timed
 from pipeline.data.dataset import SPLITS, Dataset
 from pipeline.pack.loop import Loop
+from pipeline.settings import Common
 from pipeline.views import families, study
-from pipeline.views.encoders import Design
 from pipeline.views.probe import probe
 from pipeline.views.runs import compute
+from pipeline.views.settings import Design, Settings
 
 FAMILIES = ("augment", "patch", "colour")
 
 
-def plain(data: Dataset, design: Design, setting: float | str, seed: int) -> float:
+def plain(data: Dataset, design: Design, setting: object, seed: int) -> float:
     """The probe's accuracy."""
     torch.manual_seed(seed)
-    generator, views = torch.Generator(DEVICE).manual_seed(seed), families.views(design.family, setting)
-    prepare = families.prepare(design.family, setting, torch.tensor(data.train.x, device=DEVICE))
+    generator, family = torch.Generator(DEVICE).manual_seed(seed), families.FAMILIES[design.family]
+    train = families.Examples(torch.tensor(data.train.x, device=DEVICE), torch.tensor(data.train.y), data)
+    views, prepare = family.views(setting, train), family.prepare(setting, train.x)
     xs = [prepare(torch.tensor(getattr(data, name).x, device=DEVICE)) for name in SPLITS]
     encoders = nn.ModuleList(
         nn.Sequential(
@@ -56,13 +58,13 @@ def plain(data: Dataset, design: Design, setting: float | str, seed: int) -> flo
 
 def main() -> None:
     one_core()
-    params, datasets = defaults()
+    datasets = defaults()
     rows = []
-    for pack in packed(study.plan(params, datasets), lambda run: run.shared["family"] in FAMILIES):
-        data, design = datasets[pack[0].dataset], Design(**pack[0].shared)
+    for pack in packed(study.plan(Settings(), Common(), datasets), lambda run: run.shared.family in FAMILIES):
+        data, design = datasets[pack[0].dataset], pack[0].shared
         seconds, results = timed(compute, data, pack, Loop(DEVICE))
         rows += [("packs", design.family, seconds / len(pack), result.metrics["probe_accuracy"]) for result in results]
-        rows += [("plain", design.family, *timed(plain, data, design, **run.own)) for run in pack]
+        rows += [("plain", design.family, *timed(plain, data, design, **vars(run.own))) for run in pack]
     table = pd.DataFrame(rows, columns=["way", "family", "seconds", "accuracy"])
     print(table.pivot_table(["seconds", "accuracy"], "family", "way").round(3).to_string())
     total = table.groupby("way")["seconds"].sum()

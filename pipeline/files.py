@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""The formats of results, and writing a file whole or not at all."""
 
 import csv
 import io
@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import numpy as np
 
 
 @contextmanager
@@ -25,16 +27,25 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def json_bytes(content: Any) -> bytes:
+    return json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+
+
 def write_json(path: Path, content: Any) -> None:
     with replacing(path) as file:
-        file.write(json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+        file.write(json_bytes(content))
 
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[Any, Any]]) -> None:
+def npz_bytes(arrays: Mapping[str, Any]) -> bytes:
+    np.savez(file := io.BytesIO(), **arrays)
+    return file.getvalue()
+
+
+def csv_bytes(rows: Sequence[Mapping[Any, Any]]) -> bytes:
     """Missing values are empty. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def cell(value: Any) -> Any:
@@ -46,5 +57,4 @@ def write_csv(path: Path, rows: Sequence[Mapping[Any, Any]]) -> None:
     writer = csv.DictWriter(text, dict.fromkeys(name for row in rows for name in row), lineterminator="\n")
     writer.writeheader()
     writer.writerows({name: cell(value) for name, value in row.items()} for row in rows)
-    with replacing(path) as file:
-        file.write(text.getvalue().encode())
+    return text.getvalue().encode()

@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-STUDIES = ("vib", "views", "ei")
 TEMPLATE = Path(__file__).parent / "template"
 FINGERPRINTS = Path("data/fingerprints")
 PREPARED = Path("data/prepared")
@@ -26,6 +25,10 @@ def located(typed: str) -> Path:
 def state() -> Path:
     """Finished runs, checkpoints and locks: shared by all experiments, and no stage's output."""
     return home() / ".infosweep"
+
+
+def store_folder(study: str) -> Path:
+    return state() / "runs" / study
 
 
 def study_lock(study: str) -> Path:

@@ -2,24 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 Row = dict[str, Any]
+Shared = TypeVar("Shared")
+Own = TypeVar("Own")
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Generic[Shared, Own]):
     """One setting with one seed. Runs with equal `dataset` and `shared` may train as one pack.
 
     The store's key covers `dataset`, `shared` and `own`. The rest only labels and schedules.
     """
 
     name: str
+    columns: Row  # that name it, in tables and in MLflow
     dataset: str
-    shared: Row
-    own: Row
+    shared: Shared
+    own: Own
     seconds: float = 1.0  # a rough cost of this member on one core
     pack_seconds: float = 0.0  # a rough cost that a pack pays once, whatever its size
     memory: float = 1e6  # bytes that this member needs
@@ -45,16 +48,12 @@ class Finished:
     result: Result
     arrays: Callable[[], dict[str, np.ndarray]]
 
+    @property
+    def row(self) -> Row:
+        return self.run.columns | {"diverged": self.result.diverged} | self.result.metrics
 
-@dataclass(frozen=True)
-class Comparison:
-    """How MLflow lists a sweep's runs side by side. They are sorted by the first metric."""
-
-    title: str
-    condition: str  # in MLflow's search syntax
-    params: tuple[str, ...]
-    metrics: tuple[str, ...]
-    lowest_first: bool = False
+    def table(self, name: str) -> list[Row]:
+        return [self.run.columns | row for row in self.result.tables.get(name, [])]
 
 
 @dataclass
@@ -65,3 +64,8 @@ class Summary:
     tables: dict[str, list[Row]] = field(default_factory=dict)  # results/<study>/<name>.csv
     files: dict[str, bytes] = field(default_factory=dict)  # results/<study>/<name>
     headline: Row = field(default_factory=dict)  # metrics/<study>.json
+
+
+def name_of(sweep: Row) -> str:
+    """As MLflow and `dvc exp show` give it."""
+    return sweep["id"][:8]

@@ -4,13 +4,12 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
+from pipeline.data.account import account
 from pipeline.data.fitting import encoded
 from pipeline.data.own import read_own
-from pipeline.data.prepare import account
+from pipeline.data.settings import DataSettings
 from pipeline.data.splits import split_source
-from pipeline.workspace.create import preset_params
-
-DEFAULTS = dict(preset_params("default")["data"])
+from pipeline.settings import parse
 
 
 def written(folder, content, name="table.csv"):
@@ -21,7 +20,7 @@ def written(folder, content, name="table.csv"):
 
 
 def read(path, **changes):
-    settings = DEFAULTS | {"path": str(path), "label": "species" if path.suffix != ".npz" else ""} | changes
+    settings = parse(DataSettings, {"path": str(path), "label": "species" if path.suffix != ".npz" else ""} | changes)
     source = read_own(settings)
     return source, split_source(source, settings)
 
@@ -32,12 +31,12 @@ def split(path, **changes):
 
 def load(path, **changes):
     source, splits = read(path, **changes)
-    return encoded(source, splits, DEFAULTS["side"]), source
+    return encoded(source, splits, DataSettings().side), source
 
 
 def told(path, **changes):
     """All that the report says of the data."""
-    about = account(*read(path, **changes))
+    about = account(*read(path, **changes), own=True)
     return " ".join([*about["notes"], about["split"], about["caution"]])
 
 

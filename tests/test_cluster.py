@@ -18,7 +18,7 @@ from test_faults import FAMILY, MANY_PACKS
 from test_outputs import add_files, files_are_whole
 from workspaces import ROOT, VIB_ONLY, Workspace, free_port, wait_until
 
-from pipeline.sweep.cluster import QUIET
+from pipeline.sweep.connection import QUIET
 
 
 @pytest.fixture(scope="module")

@@ -1,21 +1,20 @@
 """CUDA against the CPU. These need only torch, NumPy, pandas and scikit-learn."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import torch
 from test_ei import REFERENCE, linear
-from test_views import CASES, SMALL, datasets  # noqa: F401
+from test_views import CASES, datasets, planned  # noqa: F401
 
 from benchmarks import closed_forms
 from pipeline.ei import measure
 from pipeline.ei import runs as ei_runs
+from pipeline.ei import settings as ei_settings
 from pipeline.mi import estimate
 from pipeline.pack.loop import Loop
 from pipeline.run import Run
 from pipeline.vib import runs as vib_runs
-from pipeline.vib.model import Design
+from pipeline.vib.settings import Attacks, Design, Member
 from pipeline.views import runs as views_runs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -30,8 +29,8 @@ def test_reference_layers(case):
 
 
 def test_ei_training_matches_the_cpu(digits):
-    shared = {"kind": "network", "hidden": [6], "activation": "sigmoid", "batch": 50, "steps": 200, "checkpoints": 1}
-    runs = [Run("", "", shared, {"seed": 0, "shuffled": shuffled}) for shuffled in (False, True)]
+    shared = ei_settings.Design(hidden=(6,), activation="sigmoid", steps=200, checkpoints=1)
+    runs = [Run("", {}, "", shared, ei_settings.Member(0, shuffled)) for shuffled in (False, True)]
     for cpu, cuda in zip(*(ei_runs.compute(digits, runs, Loop(device)) for device in ("cpu", "cuda"))):
         assert cuda.metrics["train_loss"] == pytest.approx(cpu.metrics["train_loss"], abs=1e-3)
 
@@ -41,17 +40,17 @@ def test_ei_training_matches_the_cpu(digits):
     [("classify", "vib", "izy_bits"), ("embed", "vib_2d", "izy_bits"), ("reconstruct", "vae", "distortion_bits")],
 )
 def test_vib_learns_as_on_the_cpu(digits, task, method, figure):
-    design = Design(
-        task, [64], 2 if task == "embed" else 8, 500, learning_rate=5e-3, epsilons=[0.1] * (task == "classify")
-    )
-    runs = [Run("", "", dataclasses.asdict(design), {"method": method, "strength": 0.03, "seed": s}) for s in range(3)]
+    shape = {"hidden": (64,), "bottleneck": 2 if task == "embed" else 8}
+    attacks = Attacks(epsilons=(0.1,)) if task == "classify" else None
+    design = Design(task=task, steps=500, learning_rate=5e-3, precision="auto", attacks=attacks, **shape)
+    runs = [Run("", {}, "", design, Member(method, 0.03, seed)) for seed in range(3)]
     cpu, cuda = (np.mean([r.metrics[figure] for r in vib_runs.compute(digits, runs, Loop(d))]) for d in ("cpu", "cuda"))
     assert cuda == pytest.approx(cpu, rel=0.1)
 
 
 @pytest.mark.parametrize("name, family, settings, design", [*CASES, ("digits", "known", [3.3], {})])
 def test_views_learn_as_on_the_cpu(datasets, name, family, settings, design):  # noqa: F811
-    runs = [Run("", "", SMALL | {"family": family} | design, {"setting": settings[0], "seed": s}) for s in range(3)]
+    runs = [run for seed in range(3) for run in planned(family, settings[:1], seed, **design)]
     cpu, cuda = (
         np.mean([r.metrics["mi_bits"] for r in views_runs.compute(datasets[name], runs, Loop(d))])
         for d in ("cpu", "cuda")

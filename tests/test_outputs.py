@@ -10,6 +10,7 @@ from workspaces import ROOT, VIB_ONLY, Workspace, stages_run
 
 from pipeline import vib
 from pipeline.errors import UserError
+from pipeline.layout import store_folder
 from pipeline.sweep.store import Store
 from pipeline.workspace.create import create
 from pipeline.workspace.outputs import OUTPUTS, drafting, ignore_rules, publish
@@ -94,7 +95,9 @@ def test_a_workspace_of_format_1_opens_whole_and_loses_no_file(tmp_path, monkeyp
     assert study.table("vib").equals(table) and set(tracked) <= set(study.tracked())
     assert len(artifacts) == 3 and all(path.read_bytes() == content for path, content in artifacts.items())
     monkeypatch.chdir(study.path)
-    assert stored.items() <= study.stored().items() and all(Store("vib").get(key).metrics for key in stored)
+    assert stored.items() <= study.stored().items() and all(
+        Store(store_folder("vib")).get(key).metrics for key in stored
+    )
 
     # The data is in no commit, and then it is no longer wanted.
     study.run("dvc", "exp", "run", "--temp", "-S", "data.seed=1", "prepare")

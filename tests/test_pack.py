@@ -14,12 +14,24 @@ from pipeline.ei.train import Networks
 from pipeline.pack.layers import ConvNet, finite_members
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Batches, Seeds
-from pipeline.vib.model import Design, Member, Model
+from pipeline.vib.model import Model
+from pipeline.vib.settings import Design, Member
 from pipeline.vib.train import train
 from pipeline.views import encoders
+from pipeline.views.settings import Design as ViewsDesign
 
 SCHEDULE = {"final_rate_share": 0.1, "momentum": 0.5, "second_momentum": 0.9, "initial_scale": 0.6}
-DESIGN = Design("classify", [24], 6, steps=21, batch=32, averaging=0.0, precision="fp32", **SCHEDULE)
+DESIGN = Design(
+    task="classify",
+    hidden=(24,),
+    bottleneck=6,
+    learning_rate=1e-3,
+    steps=21,
+    batch=32,
+    averaging=0.0,
+    precision="fp32",
+    **SCHEDULE,
+)
 MEMBERS = [
     Member("vib", 0.01, 0),
     Member("none", 0.0, 1),
@@ -47,7 +59,10 @@ def assert_same_weights(first, second):
 @pytest.mark.parametrize("index", range(len(MEMBERS)), ids=[member.method for member in MEMBERS])
 @pytest.mark.parametrize("power, averaging", [(1, 0.0), (2, 0.6)])
 def test_vib_member_equals_plain_torch(digits, index, power, averaging):
-    member, design = MEMBERS[index], dataclasses.replace(DESIGN, squared_rate=power == 2, averaging=averaging)
+    member, design = (
+        MEMBERS[index],
+        dataclasses.replace(DESIGN, objective="squared" if power == 2 else "linear", averaging=averaging),
+    )
     packed, seeds = train(digits, design, MEMBERS, Loop()), Seeds([member.seed])
     start = Model(digits, dataclasses.replace(DESIGN, initial_scale=1.0), [member], seeds)
     encoder, decoder = twin(start.encoder), twin(start.decoder)
@@ -122,7 +137,7 @@ def test_ei_member_equals_plain_torch(digits, activation):
 
 
 def test_views_member_equals_plain_torch():
-    design = encoders.Design("colour", steps=15, hidden=16, code=8)
+    design = ViewsDesign(family="colour", precision="fp32", steps=15, hidden=16, code=8)
     views = torch.randn(15, 2, 3, 40, 10, generator=torch.Generator().manual_seed(0))
     packed = encoders.Encoders(Seeds([5, 6, 7]), "encoder", [(10,), (10,)], design)
     f, g = (twin(network, 1) for network in packed.networks)

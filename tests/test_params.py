@@ -1,16 +1,25 @@
-import pytest
+import json
+import shutil
 
-from pipeline import params
+import pytest
+from workspaces import ROOT
+
+from pipeline import fingerprint
 from pipeline.errors import UserError
 from pipeline.fingerprint import closure, code_fingerprint
+from pipeline.layout import TEMPLATE
+from pipeline.settings import plain
+from pipeline.workspace import params
 from pipeline.workspace.create import preset_params
+from pipeline.workspace.pipeline_files import pipeline_files
+from pipeline.workspace.yaml_text import read_yaml
 
 NESTED = ", ".join(f"&a{depth + 1} [{f'*a{depth},' * 9}]" for depth in range(12))
 
 
 @pytest.mark.parametrize("preset, steps", [("smoke", 300), ("default", "auto"), ("paper", 34200)])
 def test_presets_are_valid(preset, steps):
-    assert params.checked(preset_params(preset))["vib"]["steps"] == steps
+    assert params.checked(preset_params(preset)).studies["vib"].steps == steps
 
 
 @pytest.mark.parametrize(
@@ -34,7 +43,7 @@ def test_presets_are_valid(preset, steps):
         pytest.param(f"seeds={list(range(30_000))}", "characters, and the limit", id="30,000 seeds"),
         pytest.param(f"seeds=[&a0 [1], {NESTED}]", "aliases stand for more", id="nested anchors"),
         ("seeds=&a [*a]", "aliases stand for more"),
-        ("data={}", "data.mnist is missing"),
+        ("views.custom.own={settings: [1]}", "views.custom.own.function is missing"),
         ("cluster.address=ray://head:10001", "cluster: address.*infosweep launch"),
     ],
 )
@@ -44,33 +53,40 @@ def test_one_message_names_the_key(assignment, message):
     assert "\n" not in str(caught.value)
 
 
-def test_params_without_the_optional_keys_mean_plain_adam_and_xavier():
-    written = preset_params("default")
-    del written["vib"]["second_momentum"], written["vib"]["initial_scale"]
-    settings = params.checked(written)["vib"]
-    assert (settings["second_momentum"], settings["initial_scale"]) == (0.999, 1.0)
+def test_params_yaml_holds_the_defaults_and_a_missing_key_takes_its_own():
+    text = (ROOT / "params.yaml").read_text()
+    assert text == (TEMPLATE / "params.yaml").read_text() and read_yaml(text, "") == params.defaults()
+    assert params.load(ROOT / "params.yaml") == params.checked({}) == params.checked({"vib": {"attacks": {}}})
+    # To the letter, as 0 and 0.0 would give two keys.
+    parsed = {name: plain(block) for name, block in params.load(ROOT / "params.yaml").studies.items()}
+    assert all(json.dumps(block) == json.dumps(params.defaults()[name]) for name, block in parsed.items())
+
+
+def test_the_checkout_has_the_files_that_init_writes_and_no_link():
+    assert all((ROOT / name).read_text() == text for name, text in pipeline_files().items())
+    assert not [path for path in (ROOT / "pipeline").rglob("*") if path.is_symlink()]
 
 
 def test_too_many_runs_are_refused():
-    with pytest.raises(UserError, match="seeds and vib make 225,000 runs"):
+    with pytest.raises(UserError, match="seeds and vib make about 232,000 runs"):
         params.checked(preset_params("default", [f"seeds={list(range(1000))}", f"vib.betas={list(range(200))}"]))
 
 
 def test_a_number_as_dvc_writes_it_is_a_number():
-    assert params.checked(preset_params("default", ["vib.learning_rate=1e-05"]))["vib"]["learning_rate"] == 1e-5
+    assert params.checked(preset_params("default", ["vib.learning_rate=1e-05"])).studies["vib"].learning_rate == 1e-5
 
 
 def test_a_fingerprint_follows_code_and_imports_but_not_words(tmp_path):
-    def fingerprint(main, imported):
+    def of(main, imported):
         (tmp_path / "mine.py").write_text(main)
         (tmp_path / "other.py").write_text(imported)
         return code_fingerprint("mine", tmp_path)
 
-    first = fingerprint("import torch\nfrom other import a\ndef f(): return a", "a = 1")
-    assert first == fingerprint(
+    first = of("import torch\nfrom other import a\ndef f(): return a", "a = 1")
+    assert first == of(
         '"""Docs."""\nimport torch  # why\nfrom other import a\n\ndef f():\n    "More."\n    return a', "a=1"
     )
-    assert first != fingerprint("import torch\nfrom other import a\ndef f(): return a", "a = 2")
+    assert first != of("import torch\nfrom other import a\ndef f(): return a", "a = 2")
 
 
 def test_a_fingerprint_follows_a_users_package(tmp_path):
@@ -86,4 +102,13 @@ def test_a_studys_key_covers_its_maths_and_no_figure_or_plan():
     assert not any(
         name.startswith(("pipeline.report", "pipeline.ei", "pipeline.views", "pipeline.vib.study")) for name in modules
     )
-    assert "pipeline.report.vib_figures" in closure("pipeline.report.build")
+
+
+@pytest.mark.parametrize("line", ["from pipeline.mi import estimate", "from pipeline import mi", "import pipeline.mi"])
+@pytest.mark.parametrize("module", ["mine", "pipeline.added"])
+def test_a_fingerprint_follows_a_re_export(tmp_path, monkeypatch, line, module):
+    monkeypatch.setattr(fingerprint, "PACKAGE", shutil.copytree(ROOT / "pipeline", tmp_path / "pipeline"))
+    (tmp_path / f"{module.replace('.', '/')}.py").write_text(line)
+    before = code_fingerprint(module, tmp_path)
+    (paired := tmp_path / "pipeline/mi/paired.py").write_text(paired.read_text() + "CHANGED = 1")
+    assert code_fingerprint(module, tmp_path) != before

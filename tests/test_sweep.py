@@ -7,16 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import save
 
+from pipeline.deferred import Code
 from pipeline.errors import UserError
 from pipeline.run import Result, Run
-from pipeline.sweep import cluster, store, worker
+from pipeline.sweep import store, worker
+from pipeline.sweep.capacity import Capacity, capacity
+from pipeline.sweep.job import Job
 from pipeline.sweep.packs import make_packs
-
-SETTINGS = {"cpus_per_pack": 1, "gpus_per_pack": "auto", "memory_gb": "auto"}
+from pipeline.sweep.settings import Cluster
 
 
 def runs(shapes, memory=1e6):
-    return {f"key{n}": Run("", "main", {"shape": shape}, {"seed": n}, memory=memory) for n, shape in enumerate(shapes)}
+    return {
+        f"key{n}": Run("", {}, "main", {"shape": shape}, {"seed": n}, memory=memory) for n, shape in enumerate(shapes)
+    }
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=200), st.integers(1, 64), st.integers(1, 50), st.booleans())
@@ -43,17 +47,16 @@ def compute(data, pack, loop):
 def test_a_pack_that_runs_out_of_memory_is_split(monkeypatch):
     monkeypatch.setattr(torch, "set_flush_denormal", lambda on: None)  # it would outlast this test
     news = []
-    worker.work(worker.Job(__name__), runs([0] * 7), None, {}, lambda results: news.append(list(results)))
+    worker.work(Job(Code.parse(compute)), runs([0] * 7), None, {}, lambda sent: news.append(list(sent.results)))
     assert [len(keys) for keys in news] == [1, 2, 2, 2] and sorted(key for keys in news for key in keys) == sorted(
         runs([0] * 7)
     )
     with pytest.raises(UserError, match="does not fit in memory even alone"):
-        worker.work(worker.Job(__name__), {"key": Run("", "", {}, {"seed": 99})}, None, {}, news.append)
+        worker.work(Job(Code.parse(compute)), {"key": Run("", {}, "", {}, {"seed": 99})}, None, {}, news.append)
 
 
-def test_a_truncated_result_counts_as_absent(tmp_path, monkeypatch):
-    monkeypatch.setenv("DVC_ROOT", str(tmp_path))
-    runs, content = store.Store("vib"), store.serialise(Result({"a": 1.5}, arrays={"w": np.arange(99.0)}))
+def test_a_truncated_result_counts_as_absent(tmp_path):
+    runs, content = store.Store(tmp_path), store.serialise(Result({"a": 1.5}, arrays={"w": np.arange(99.0)}))
     runs.put("key", content)
     assert runs.get("key").metrics == {"a": 1.5} and runs.arrays("key")["w"][-1] == 98
     for length in (0, 5, 40, len(content) - 1):
@@ -63,8 +66,11 @@ def test_a_truncated_result_counts_as_absent(tmp_path, monkeypatch):
 
 @given(st.data())
 def test_any_changed_byte_is_noticed_or_harmless(tmp_path_factory, data):
-    runs, result = store.Store("vib"), Result({"a": 1.5}, arrays={"w": np.arange(1.0, 7).reshape(2, 3)})
-    runs.folder, content = tmp_path_factory.mktemp("runs"), store.serialise(result)
+    runs, result = (
+        store.Store(tmp_path_factory.mktemp("runs")),
+        Result({"a": 1.5}, arrays={"w": np.arange(1.0, 7).reshape(2, 3)}),
+    )
+    content = store.serialise(result)
     for position in data.draw(st.lists(st.integers(0, len(content) - 1), min_size=20, max_size=20)):
         runs.put("key", content[:position] + bytes([data.draw(st.integers(0, 255))]) + content[position + 1 :])
         if found := runs.get("key"):
@@ -74,8 +80,7 @@ def test_any_changed_byte_is_noticed_or_harmless(tmp_path_factory, data):
 
 
 def test_format_1_opens_unless_it_is_garbled_or_zeroed(tmp_path):
-    runs = store.Store("vib")
-    runs.folder, weights, record = tmp_path, np.ones((2, 3)), '{"metrics": {"a": 1.5}}'
+    runs, weights, record = store.Store(tmp_path), np.ones((2, 3)), '{"metrics": {"a": 1.5}}'
     for array, text, whole in ((weights, record, True), (0 * weights, record, False), (weights, record[1:], False)):
         runs.put("key", save({"w": array, "bias": np.zeros((1, 3))}, {"format": "1", "result": text}))
         assert runs.get("key") == (Result({"a": 1.5}) if whole else None)
@@ -83,8 +88,8 @@ def test_format_1_opens_unless_it_is_garbled_or_zeroed(tmp_path):
 
 def test_capacity():
     nodes = [{"CPU": 0}, {"CPU": 16, "GPU": 2}, {"CPU": 3, "GPU": 1}]
-    assert cluster.capacity(SETTINGS, nodes, []) == cluster.Capacity({"CPU": 1, "GPU": 1}, 3, 8 * 2**30)
-    assert cluster.capacity(SETTINGS | {"gpus_per_pack": 0.25}, nodes, []).workers == 8 + 3
-    assert cluster.capacity(SETTINGS, nodes[:1], nodes[1:2] * 4).workers == 8  # an autoscaler's nodes count
+    assert capacity(Cluster(), nodes, []) == Capacity({"CPU": 1, "GPU": 1}, 3, 8 * 2**30)
+    assert capacity(Cluster(gpus_per_pack=0.25), nodes, []).workers == 8 + 3
+    assert capacity(Cluster(), nodes[:1], nodes[1:2] * 4).workers == 8  # an autoscaler's nodes count
     with pytest.raises(UserError, match=r"asks for 32 CPU and 1 GPU.*1 × \(16 CPU and 2 GPU\)"):
-        cluster.capacity(SETTINGS | {"cpus_per_pack": 32}, nodes, [])
+        capacity(Cluster(cpus_per_pack=32), nodes, [])

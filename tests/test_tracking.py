@@ -15,7 +15,8 @@ from workspaces import Workspace
 from pipeline.errors import UserError
 from pipeline.files import write_json
 from pipeline.fingerprint import digest
-from pipeline.run import Result
+from pipeline.layout import store_folder
+from pipeline.run import Result, name_of
 from pipeline.sweep.store import Store, serialise
 from pipeline.tracking import database, delivery, links, outbox, trouble
 from pipeline.tracking.tracker import Tracker
@@ -43,7 +44,7 @@ def finish(name, *runs):
     """Leaves what a stage and then the report leave."""
     keys = {digest([name, run]): {"name": run, "data": "", "params": {}} for run in runs}
     for key, run in keys.items():
-        Store(name).put(key, serialise(Result({"error": 0.5}, diverged=run["name"] == "wild")))
+        Store(store_folder(name)).put(key, serialise(Result({"error": 0.5}, diverged=run["name"] == "wild")))
     sweep = {"study": name, "id": digest(keys), "code": "c", "data": {}, "settings": {}, "runs": keys, "headline": {}}
     write_json(Path("results", name, "sweep.json"), sweep)
     Path("reports").mkdir(exist_ok=True)
@@ -61,7 +62,7 @@ def shown(sweep):
     runs = tracker.client.search_runs([tracker.experiment], parse_qs(link)["searchFilter"][0])
     folder = Path(parent.info.artifact_uri.removeprefix("file://"))
     files = [(folder / name).read_text() for name in (f"{sweep['study']}.csv", "report.pdf")]
-    return parent.info.run_name.replace(outbox.name_of(sweep), "*"), sorted(run.info.run_name for run in runs), *files
+    return parent.info.run_name.replace(name_of(sweep), "*"), sorted(run.info.run_name for run in runs), *files
 
 
 def test_every_sweep_keeps_its_runs_its_table_and_its_pdf_even_without_the_database(study):
@@ -135,8 +136,11 @@ def test_gc_lists_first_and_removes_only_what_nothing_uses(study, capsys):
     Path("dvc.yaml").touch()
     finish("vib", "a", "b")
     current = finish("vib", "b", "c")
-    (mine := Store("vib").folder / "mine.safetensors").touch()
+    (mine := Store(store_folder("vib")).folder / "mine.safetensors").touch()
     collect_garbage(lambda: False)
-    assert f"{digest(['vib', 'a'])}.safetensors  a\n" in capsys.readouterr().out and len(Store("vib").keys()) == 3
+    assert (
+        f"{digest(['vib', 'a'])}.safetensors  a\n" in capsys.readouterr().out
+        and len(Store(store_folder("vib")).keys()) == 3
+    )
     collect_garbage(lambda: True)
-    assert Store("vib").keys() == sorted(current["runs"]) and mine.exists()
+    assert Store(store_folder("vib")).keys() == sorted(current["runs"]) and mine.exists()

@@ -18,12 +18,15 @@ from pipeline.pack.random import Seeds
 from pipeline.run import Run
 from pipeline.vib import attacks, evaluate, runs
 from pipeline.vib.bottleneck import Posterior, head_size, rate_penalty
-from pipeline.vib.model import Design, Member
 from pipeline.vib.predictor import serialise
+from pipeline.vib.settings import Design, Member
 from pipeline.vib.study import recommend
 from pipeline.vib.train import train
 
-DESIGN = Design("classify", [64], 8, steps=500, learning_rate=5e-3, precision="fp32")
+PLAIN_ADAM = {"final_rate_share": 1.0, "second_momentum": 0.999}
+DESIGN = Design(
+    task="classify", hidden=(64,), bottleneck=8, steps=500, learning_rate=5e-3, precision="fp32", **PLAIN_ADAM
+)
 MEMBERS = [Member("vib", 1e-3, 0), Member("vib", 0.1, 0), Member("none", 0.0, 0), Member("vib", 3.0, 0)]
 SEEDS = Seeds([member.seed for member in MEMBERS])
 
@@ -159,7 +162,7 @@ def test_the_recommendation_is_the_most_compressed_within_a_standard_error():
 
 
 def test_the_saved_model_predicts_as_it_was_scored(digits, tmp_path):
-    (result,) = runs.compute(digits, [Run("", "", dataclasses.asdict(DESIGN), dataclasses.asdict(MEMBERS[1]))], Loop())
+    (result,) = runs.compute(digits, [Run("", {}, "", DESIGN, MEMBERS[1])], Loop())
     (tmp_path / "model.safetensors").write_bytes(serialise(result.arrays, digits, 0.1))
     predicted = vib.load(tmp_path / "model.safetensors").predict(digits.test.x[:, 0] * 16)
     assert np.mean(predicted != digits.test.y.astype(str)) == pytest.approx(result.metrics["test_error_mean_z"])
@@ -171,16 +174,14 @@ def test_the_saved_model_predicts_as_it_was_scored(digits, tmp_path):
 
 @pytest.mark.parametrize("steps, learning_rate, diverged", [(1, 1e-3, False), (200, 5e-3, False), (200, 10.0, True)])
 def test_an_exploded_run_has_diverged_but_an_untrained_or_collapsed_one_has_not(digits, steps, learning_rate, diverged):
-    shared = dataclasses.asdict(DESIGN) | {"steps": steps, "learning_rate": learning_rate, "hidden": [256, 256]}
-    results = runs.compute(digits, [Run("", "", shared, dataclasses.asdict(member)) for member in MEMBERS], Loop())
+    shared = dataclasses.replace(DESIGN, steps=steps, learning_rate=learning_rate, hidden=(256, 256))
+    results = runs.compute(digits, [Run("", {}, "", shared, member) for member in MEMBERS], Loop())
     assert all(math.isfinite(result.metrics["train_nll"]) for result in results)
     assert [result.diverged for result in results] == [diverged] * len(MEMBERS)
 
 
 def test_the_autoencoder_trades_rate_for_distortion(digits):
-    shared = dataclasses.asdict(DESIGN) | {"task": "reconstruct"}
-    loose, tight = runs.compute(
-        digits, [Run("", "", shared, {"method": "vae", "strength": b, "seed": 0}) for b in (0.1, 3)], Loop()
-    )
+    shared = dataclasses.replace(DESIGN, task="reconstruct")
+    loose, tight = runs.compute(digits, [Run("", {}, "", shared, Member("vae", b, 0)) for b in (0.1, 3)], Loop())
     assert loose.metrics["rate_bits"] > tight.metrics["rate_bits"] + 5
     assert loose.metrics["distortion_bits"] < tight.metrics["distortion_bits"] - 5

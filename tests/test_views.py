@@ -14,8 +14,11 @@ from pipeline.data.dataset import Split
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Seeds
 from pipeline.run import Run
+from pipeline.settings import parse
 from pipeline.views import augment, known, probe, runs, scenes, splits
+from pipeline.views.families import FAMILIES
 from pipeline.views.generator import ViewGenerator
+from pipeline.views.settings import Design, Families, Member
 
 SMALL = {
     "steps": 10,
@@ -28,9 +31,19 @@ SMALL = {
 }
 
 
-def compute(data, family, settings, seed=0, **design):
-    shared = SMALL | {"family": family} | design
-    return runs.compute(data, [Run("", "", shared, {"setting": s, "seed": seed}) for s in settings], Loop())
+def planned(family, settings, seed=0, **design):
+    learning = {"generator_mi_weight": 0.2} if "generator_steps" in design else {}
+    shared = Design(**SMALL | {"family": family, "label_counts": ()} | learning | design)
+    values = getattr(parse(Families, {family: settings}), family)
+    return [Run("", {}, "", shared, Member(setting, seed)) for setting in values]
+
+
+def compute(data, family, settings, **design):
+    return runs.compute(data, planned(family, settings, **design), Loop())
+
+
+def test_every_family_of_the_settings_has_its_record():
+    assert [*vars(Families()), "control"] == list(FAMILIES)
 
 
 def fixed(seed=0):
@@ -146,7 +159,7 @@ def test_scenes_share_only_the_named_factors():
             "background": flat.amin(1),
         }
 
-    for shared in ("digit", "position+background"):
+    for shared in (("digit",), ("position", "background")):
         first, second = map(read, scenes.pair(digits, shared, fixed(), backgrounds))
         for factor in first:
             agreement = (first[factor] == second[factor]).float().mean()

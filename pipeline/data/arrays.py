@@ -1,14 +1,14 @@
 """Arrays of inputs and labels as a table, images or series."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from pipeline.data.columns import sort_columns
 from pipeline.data.encoding import as_images
+from pipeline.data.settings import DataSettings
 from pipeline.data.source import TRAIN, Source, check_limits
 from pipeline.data.table_source import mark_rows
 from pipeline.errors import UserError
@@ -54,14 +54,14 @@ def from_arrays(name: str, parts: Sequence[Part], kind: str, channels: str = "au
     return Source(name, "series", x.transpose(0, 2, 1) if last else x, labels, given, notes=notes)
 
 
-def sort_array_columns(source: Source, parts: Sequence[Part], settings: Mapping[str, Any]) -> None:
+def sort_array_columns(source: Source, parts: Sequence[Part], settings: DataSettings) -> None:
     """Finds the groups and times, and sets a column that must not be learned from to 0: arrays keep their width."""
     marks = _marks(source, parts)
     table = source.x if isinstance(source.x, pd.DataFrame) else pd.DataFrame(index=source.labels.index)
     cells = table.assign(**{name: values.to_numpy() for name, values in marks.items()})
     first = slice(len(parts[0].x))
-    columns = sort_columns(cells[first], source.labels[first], ".", {**settings, "drop": [*settings["drop"], *marks]})
-    if (settings["group"] or "auto") == "auto":
+    columns = sort_columns(cells[first], source.labels[first], ".", replace(settings, drop=(*settings.drop, *marks)))
+    if settings.finds_groups:
         columns.groups = list(dict.fromkeys([*(name for name in marks if name != columns.time), *columns.groups]))
     mark_rows(source, cells, columns)
     if isinstance(source.x, pd.DataFrame):

@@ -1,8 +1,6 @@
 """Decides what each column of a table is: an input, a mark of groups or of time, or nothing to learn from."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +10,7 @@ from pipeline.data.cells import find_column, holds_objects, numbers_or_text
 from pipeline.data.dates import holds_dates
 from pipeline.data.encoding import MAX_LEVELS
 from pipeline.data.labels import label_text
+from pipeline.data.settings import DataSettings
 from pipeline.data.source import listed, place
 from pipeline.errors import UserError
 
@@ -49,17 +48,19 @@ class Columns:
             raise UserError(f"no column is left to learn from. {' '.join(self.notes())}")
 
 
-def sort_columns(frame: pd.DataFrame, labels: pd.Series, mark: str, settings: Mapping[str, Any]) -> Columns:
+def sort_columns(frame: pd.DataFrame, labels: pd.Series, mark: str, settings: DataSettings) -> Columns:
     """`frame` holds the cells as they were read, without the label."""
     if frame.columns.has_duplicates:
         raise UserError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
-    drop, keep = ({_named(frame, key, name) for name in settings[key]} for key in ("drop", "keep"))
+    drop, keep = (
+        {_named(frame, "drop", name) for name in settings.drop},
+        {_named(frame, "keep", name) for name in settings.keep},
+    )
     y, found = pd.factorize(label_text(labels), use_na_sentinel=False)[0], Columns()
-    group = settings["group"] or "auto"
-    if group not in ("auto", "none"):
-        found.groups = [_named(frame, "group", group)]
-    if settings["time"]:
-        found.time = _named(frame, "time", settings["time"])
+    if settings.group_column:
+        found.groups = [_named(frame, "group", settings.group_column)]
+    if settings.time:
+        found.time = _named(frame, "time", settings.time)
 
     parsed: dict[str, pd.Series] = {}
     for name, cells in frame.items():
@@ -84,7 +85,7 @@ def sort_columns(frame: pd.DataFrame, labels: pd.Series, mark: str, settings: Ma
         else:
             found.inputs[name] = values
             found.units |= {name: unit} if unit else {}
-    if group == "auto":
+    if settings.finds_groups:
         _find_groups(found, frame, {name: values for name, values in parsed.items() if name not in keep}, y)
     return found
 
@@ -92,7 +93,7 @@ def sort_columns(frame: pd.DataFrame, labels: pd.Series, mark: str, settings: Ma
 def _named(frame: pd.DataFrame, key: str, name: str) -> str:
     if (column := find_column(list(frame.columns), name)) is None:
         known = f"It has: {listed(frame.columns)}" if len(frame.columns) else "It has none"
-        raise UserError(f"params.yaml: data.{key}: the data has no input column {name!r}. {known}")
+        raise UserError(f"data.{key}: the data has no input column {name!r}. {known}")
     return column
 
 

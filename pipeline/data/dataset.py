@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
@@ -40,14 +40,14 @@ class Dataset:
     def features(self) -> int:
         return int(np.prod(self.shape))
 
-    def save(self, path: Path) -> None:
+    def save(self, file: BinaryIO) -> None:
         arrays: dict[str, Any] = {
             f"{name}_{part}": getattr(getattr(self, name), part) for name in SPLITS for part in "xy"
         }
         if self.backgrounds is not None:
             arrays["backgrounds"] = self.backgrounds
         about = json.dumps({"kind": self.kind, "classes": self.classes, "encoding": self.encoding})
-        np.savez(path, about=np.frombuffer(about.encode(), np.uint8), **arrays)
+        np.savez(file, about=np.frombuffer(about.encode(), np.uint8), **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Dataset":

@@ -10,7 +10,6 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
@@ -27,7 +26,7 @@ def read_delimited(path: Path, wanted: Wanted) -> Table:
     header = _header(path, top, wanted)
     wanted.check(path, header.names)
     rows, columns = content.count(b"\n") - header.line, len(header.names)
-    check_limits(path, rows=rows - content.endswith(b"\n"), columns=columns, values=rows * columns)
+    check_limits(path, rows=rows - 1, columns=columns, values=rows * columns)
     # Not skiprows, which a quote in a title would lead astray.
     body = content.split(b"\n", header.line)[-1]
     del content
@@ -59,6 +58,8 @@ def read_delimited(path: Path, wanted: Wanted) -> Table:
 
 def _content(path: Path) -> bytes:
     """In UTF-8, with plain line ends."""
+    import charset_normalizer  # a bare training box reads no text files
+
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             raw = b"".join(itertools.islice(iter(lambda: file.read(2**24), b""), LIMITS["bytes"] // 2**24 + 1))
@@ -68,7 +69,7 @@ def _content(path: Path) -> bytes:
     decoded = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if not decoded or not str(decoded).strip() or "\0" in str(decoded):
         raise UserError(f"{path} is empty or is no text table. Save it as CSV, in UTF-8")
-    return str(decoded).replace("\r\n", "\n").replace("\r", "\n").encode()
+    return str(decoded).replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").encode() + b"\n"
 
 
 def _fields(line: str, delimiter: str, quoting: Any = csv.QUOTE_MINIMAL) -> list[str]:
@@ -116,7 +117,7 @@ def _number_lines(path: Path, table: Table, body: bytes, header: Header, label: 
     frame = table.frame
     first = 1 + sum(name.count("\n") for name in frame.columns)  # of the body's lines, counted from 0
     breaks = np.zeros(len(frame), int)
-    if first + len(frame) < body.count(b"\n") + (not body.endswith(b"\n")):
+    if first + len(frame) < body.count(b"\n"):
         for _, cells in frame.select_dtypes("str").items():
             breaks += cells.str.count("\n").fillna(0).to_numpy(int)
     starts = first + np.arange(len(frame)) + np.cumsum(breaks) - breaks

@@ -50,7 +50,7 @@ class Wanted:
         sought = set(map(folded, filter(None, [self.label, *self.text])))
         return [name for name in names if folded(name) in sought]
 
-    def check(self, path: Path, names: Sequence[str]) -> None:
+    def check(self, path: Path | str, names: Sequence[str]) -> None:
         if self.label is not None and (names.count(self.label) > 1 or not self.label_among(names)):
             if not self.label:
                 cause = "no label column chosen"
@@ -66,8 +66,8 @@ def best_header(candidates: Iterable[Header], wanted: Wanted) -> Header | None:
     best = None
     for header in [header for header in filled if wanted.is_in(header.names)] or filled:
         # A row may hold the label's name as a value, and a row name that the header passes over.
-        handicap = best and header.line > best.line and any(re.match(r"\s*[-+]?\.?\d", name) for name in header.names)
-        if best is None or _width(header) > _width(best) + bool(handicap):
+        like_a_row = best and header.line > best.line and any(re.match(r"\s*[-+]?\.?\d", name) for name in header.names)
+        if best is None or _width(header) - _width(best) > (1 if like_a_row else 0):
             best = header
     return best
 

@@ -3,9 +3,7 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +11,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from pipeline.data.arrays import Part
 from pipeline.data.identifiers import is_subject_name
+from pipeline.data.settings import DataSettings
 from pipeline.data.source import TEST, TRAIN, VAL, check_limits, listed
 from pipeline.errors import UserError
 from pipeline.layout import located
@@ -50,10 +49,10 @@ class Archive:
         return UserError(f"{self.path} has no array of {what}. It holds: {listed(self.shapes)}")
 
 
-def read_npz(path: Path, settings: Mapping[str, Any], notes: list[str]) -> list[Part]:
+def read_npz(path: Path, settings: DataSettings, notes: list[str]) -> list[Part]:
     """Inputs and labels, whole or with the suffixes of their splits."""
     archive = Archive(path)
-    wanted = [settings["label"].strip().lower()] if settings["label"] else LABEL_NAMES
+    wanted = [settings.label.strip().lower()] if settings.label else LABEL_NAMES
     suffixes = {
         suffix: split for suffix, split in SUFFIXES.items() if any(name + suffix in archive.names for name in wanted)
     } or {"": TRAIN}
@@ -64,7 +63,7 @@ def read_npz(path: Path, settings: Mapping[str, Any], notes: list[str]) -> list[
     ]
     if (label := next((name for name in wanted if name in stems), None)) is None:
         raise archive.lacks(f"labels ({' or '.join(wanted)}; see data.label)")
-    named = [(settings[key] or "").strip().lower() for key in ("group", "time")]
+    named = [name.strip().lower() for name in (settings.group_column, settings.time)]
     marks = [stem for stem in stems if stem != label and (stem in named or _marks_groups(stem))]
     others = [stem for stem in stems if stem not in (label, *marks)]
     if (inputs := next((name for name in INPUT_NAMES if name in others), None)) is None and len(others) != 1:

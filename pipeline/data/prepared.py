@@ -1,25 +1,28 @@
-"""The output of the prepare stage, read on demand."""
+"""The datasets that the studies train on, wherever they lie."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 from pipeline.data.dataset import Dataset
 from pipeline.files import read_json
-from pipeline.layout import PREPARED
 
 
 class Prepared(Mapping[str, Dataset]):
     """Datasets by name. `about` says what was read, and holds each dataset's sizes and hash."""
 
-    def __init__(self) -> None:
-        self.about = read_json(PREPARED / "about.json")
-        self._loaded: dict[str, Dataset] = {}
+    def __init__(self, about: dict[str, Any], load: Callable[[str], Dataset]) -> None:
+        self.about, self._load = about, cache(load)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Prepared":
+        return cls(read_json(folder / "about.json"), lambda name: Dataset.load(folder / f"{name}.npz"))
 
     def __getitem__(self, name: str) -> Dataset:
         if name not in self.about["datasets"]:
             raise KeyError(name)
-        if name not in self._loaded:
-            self._loaded[name] = Dataset.load(PREPARED / f"{name}.npz")
-        return self._loaded[name]
+        return self._load(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.about["datasets"])

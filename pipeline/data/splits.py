@@ -1,8 +1,6 @@
 """Splits a source so that its test error holds for new examples, and says how."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +8,7 @@ import pandas as pd
 from pipeline.data import splitters
 from pipeline.data.groups import group_numbers
 from pipeline.data.labels import check_class_sizes, classes_of
+from pipeline.data.settings import DataSettings
 from pipeline.data.source import TEST, TRAIN, VAL, Source, listed
 from pipeline.errors import UserError
 
@@ -25,7 +24,7 @@ class Splits:
     statement: str
 
 
-def split_source(source: Source, settings: Mapping[str, Any]) -> Splits:
+def split_source(source: Source, settings: DataSettings) -> Splits:
     classes, y = classes_of(source.labels)
     given = np.full(len(y), TRAIN) if source.given is None else source.given
     _check_trained(classes, y, np.flatnonzero(given == TRAIN), "Do the sets number their classes alike?")
@@ -35,8 +34,8 @@ def split_source(source: Source, settings: Mapping[str, Any]) -> Splits:
 
     free = np.flatnonzero(usable & (given == TRAIN))
     own = [split for split in (VAL, TEST) if (given == split).any()]
-    validation, test = (0 if split in own else settings[key] for split, key in ((VAL, "validation"), (TEST, "test")))
-    random = np.random.default_rng(settings["seed"])
+    validation, test = 0 if VAL in own else settings.validation, 0 if TEST in own else settings.test
+    random = np.random.default_rng(settings.seed)
     if source.times is not None:
         times = source.times.iloc[free]
         starts = times if groups is None else times.groupby(groups[free]).transform("min")
@@ -66,10 +65,10 @@ def split_source(source: Source, settings: Mapping[str, Any]) -> Splits:
     return Splits(classes, y, rows, " ".join([_opening(how, own, rows), *said]))
 
 
-def _groups(source: Source, settings: Mapping[str, Any]) -> tuple[np.ndarray | None, list[str]]:
-    if settings["group"] == "none":
+def _groups(source: Source, settings: DataSettings) -> tuple[np.ndarray | None, list[str]]:
+    if settings.group == "none":
         return None, ["No rows are kept together, as data.group is none."]
-    if source.times is None or (settings["group"] or "auto") != "auto" or not source.identifiers:
+    if source.times is None or settings.group_column or not source.identifiers:
         return group_numbers(source.x, source.identifiers)
     # To split by time is to ask about the future, which may well hold the same subjects.
     groups, said = group_numbers(source.x, {})

@@ -1,8 +1,6 @@
 """A table of cells, and perhaps a second one to test on, as labelled examples."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,16 +10,20 @@ from pipeline.data.columns import Columns, sort_columns
 from pipeline.data.dates import read_times
 from pipeline.data.header import Table, Wanted
 from pipeline.data.labels import label_text
+from pipeline.data.settings import DataSettings
 from pipeline.data.source import TEST, TRAIN, Source
 from pipeline.data.tables import read_table
 from pipeline.errors import UserError
 
 
-def read_labelled_table(path: Path, test_path: Path | None, settings: Mapping[str, Any]) -> Source:
-    wanted = Wanted(settings["label"] or "", decimal=settings["decimal"])
-    table = read_table(path, wanted)
+def read_labelled_table(path: Path, test_path: Path | None, settings: DataSettings) -> Source:
+    wanted = Wanted(settings.label, decimal=settings.decimal)
+    return labelled_table(path.name, read_table(path, wanted), wanted, test_path, settings)
+
+
+def labelled_table(title: str, table: Table, wanted: Wanted, test_path: Path | None, settings: DataSettings) -> Source:
     label = wanted.label_among(table.frame.columns)
-    labels, unread = _take_labels(path, table, wanted)
+    labels, unread = _take_labels(title, table, wanted)
     columns = sort_columns(table.frame, labels, table.mark, settings)
     columns.require_inputs()
     x, notes = pd.DataFrame(columns.inputs, copy=False), table.notes + columns.notes()
@@ -29,10 +31,10 @@ def read_labelled_table(path: Path, test_path: Path | None, settings: Mapping[st
 
     if test_path:
         text = [name for name in x if x[name].dtype == "str"]
-        named = [*([columns.time] if columns.time else []), *(columns.groups if _is_named(settings["group"]) else [])]
+        named = [*([columns.time] if columns.time else []), *(columns.groups if settings.group_column else [])]
         wanted = Wanted(wanted.label, [*x, *named], text, usual_decimal=table.mark)
         test = read_table(test_path, wanted)
-        test_labels, test_unread = _take_labels(test_path, test, wanted)
+        test_labels, test_unread = _take_labels(test_path.name, test, wanted)
         given = np.repeat([TRAIN, TEST], [len(labels), len(test_labels)])
         x, labels = pd.concat([x, _as_in(columns, test, test_path)]), pd.concat([labels, test_labels])
         shared = {name: test.frame[found] for name in marks if (found := find_column(list(test.frame), name))}
@@ -44,7 +46,7 @@ def read_labelled_table(path: Path, test_path: Path | None, settings: Mapping[st
         notes.append(
             f"Missing cells: {gaps:,}. A number takes the training median; a missing text is a value of its own."
         )
-    source = Source(f"{path.name}, labelled by {label}", "table", x, labels, given, unread=unread, notes=notes)
+    source = Source(f"{title}, labelled by {label}", "table", x, labels, given, unread=unread, notes=notes)
     source.decimal, source.units = table.mark, columns.units
     mark_rows(source, marks, columns)
     return source
@@ -56,23 +58,19 @@ def mark_rows(source: Source, cells: pd.DataFrame, columns: Columns) -> None:
     source.times = read_times(cells[columns.time], source.decimal) if columns.time else None
 
 
-def _is_named(group: str | None) -> bool:
-    return (group or "auto") not in ("auto", "none")
-
-
-def _take_labels(path: Path, table: Table, wanted: Wanted) -> tuple[pd.Series, dict[str, pd.Index]]:
+def _take_labels(title: str, table: Table, wanted: Wanted) -> tuple[pd.Series, dict[str, pd.Index]]:
     """Removes the label column from the table, and the rows without a label. Those are returned by name."""
     name = wanted.label_among(table.frame.columns)
     if holds_objects(cells := table.frame.pop(name)):
-        raise UserError(f"{path}: the label column {name!r} holds bytes or lists. A label is one word or number")
+        raise UserError(f"{title}: the label column {name!r} holds bytes or lists. A label is one word or number")
     labels = label_text(cells)
     repeated_header = (labels == name).to_numpy(copy=True)
     if repeated_header.any() and table.frame.shape[1]:
         repeated_header &= (trimmed(table.frame.iloc[:, -1]) == table.frame.columns[-1]).to_numpy()
     reasons = {"have no label": labels.isna().to_numpy(), "repeat the header": repeated_header}
-    unread = {f"{labels.index.name}s of {path.name} that {why}": labels.index[rows] for why, rows in reasons.items()}
+    unread = {f"{labels.index.name}s of {title} that {why}": labels.index[rows] for why, rows in reasons.items()}
     if (left_out := np.any(list(reasons.values()), 0)).all():
-        raise UserError(f"{path} has no row with a label in the column {name!r}")
+        raise UserError(f"{title} has no row with a label in the column {name!r}")
     if left_out.any():
         table.frame, labels = table.frame[~left_out], labels[~left_out]
     return labels, {reason: rows for reason, rows in unread.items() if len(rows)}

@@ -220,3 +220,9 @@ def _exact_edges(channel: Channel, activation: nn.Module, bins: int, out: Output
         sensitivity.add_(exact.sensitivity(units.weight, units.bias, low, high, bins, cuts), alpha=units.repeats)
         parts.add_(exact.parts(units.weight, units.bias, low, high, bins, cuts), alpha=units.repeats)
     return sensitivity.view(channel.edge_shape), parts.view(channel.edge_shape)
+
+
+def as_layer(weight: Tensor) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
+    layer.weight = nn.Parameter(weight)
+    return layer

@@ -1,103 +1,101 @@
 """The EI study's plan of runs and its tables."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
-from pipeline.data.dataset import Dataset
+from pipeline.data.prepared import Prepared
 from pipeline.ei.layer import COLUMNS
-from pipeline.run import Comparison, Finished, Row, Run, Summary
+from pipeline.ei.settings import Activation, Design, Member, Network, OneEdge, Overflow, Protocol, Settings, Training
+from pipeline.run import Finished, Row, Run, Summary
+from pipeline.settings import Common, fields_of
 
-COMMON = ("spacing", "examples", "learning_rate", "bins", "overflow", "tolerance")
-EDGES = (("sigmoid", "clip"), ("tanh", "clip"), ("relu", "clip"), ("relu", "drop"))
-COMPARISON = Comparison(
-    "The networks, best trained first",
-    "params.kind = 'network'",
-    ("network", "activation", "seed"),
-    ("train_accuracy", "test_accuracy", "layer1_ei", "layer2_ei"),
-)
+EDGES: list[tuple[Activation, Overflow]] = [("sigmoid", "clip"), ("tanh", "clip"), ("relu", "clip"), ("relu", "drop")]
+# Rough costs on one core, by which packs are balanced.
+UPDATE_SECONDS, PACK_UPDATE_SECONDS, MEASURING_SECONDS = 2e-6, 1e-5, 5e-6  # of one layer; the last at a tolerance of 1
+EDGE_SECONDS, UNIT_SECONDS = 0.02, 5e-3
 
 
-def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run]:
-    """On the user's data, the MNIST networks train on that, and the paper's other experiments are left out."""
-    settings, own_data = params["ei"], "iris" not in list(datasets)
-    runs = []
-    for name, network in settings["networks"].items():
-        if own_data and network["data"] == "iris":
+def networks(settings: Settings, datasets: Prepared) -> Iterator[tuple[str, str, Network]]:
+    """(name, role, network) of those that train. The first on each dataset sets the depth of the role `main`."""
+    depths: dict[str, int] = {}
+    for name, network in settings.networks.items():
+        if network.data not in list(datasets) or not network.activations:
             continue
-        name = name.replace("mnist", "own") if own_data else name
-        cases = [(name, activation, False) for activation in network["activations"]]
-        cases += [(f"{name}-shuffled", "sigmoid", True)] * (network["control"] and bool(cases))
-        design = {key: settings[key] for key in COMMON} | {
-            key: network[key] for key in ("hidden", "batch", "steps", "checkpoints")
-        }
-        layers = len(network["hidden"]) + 1
+        name = name.replace("mnist", "own") if datasets.about["own"] else name
+        surplus = len(network.hidden) - depths.setdefault(network.data, len(network.hidden))
+        if surplus == 0:
+            yield name, "main", network
+        else:
+            yield name, "deeper" if surplus > 0 else "shallower", network
+        if network.control:
+            yield f"{name}-shuffled", "control", replace(network, activations=("sigmoid",))
+
+
+def plan(settings: Settings, common: Common, datasets: Prepared) -> list[Run]:
+    """On the user's data, the paper's experiments on single edges are left out."""
+    runs: list[Run] = []
+    for name, role, network in networks(settings, datasets):
+        layers, design = len(network.hidden) + 1, fields_of(Protocol, settings) | fields_of(Training, network)
+        measuring = MEASURING_SECONDS * network.checkpoints / settings.tolerance**2
         runs += [
             Run(
-                name=f"{label} {activation} seed {seed}",
-                dataset=network["data"],
-                shared={"kind": "network", "activation": activation, **design},
-                own={"seed": seed, "shuffled": shuffled},
-                seconds=layers * (2e-6 * network["steps"] + 5e-6 * network["checkpoints"] / settings["tolerance"] ** 2),
-                pack_seconds=layers * 1e-5 * network["steps"],
-                memory=2e7 + 100 * settings["examples"] * len(datasets[network["data"]].classes),
+                name=f"{name} {activation} seed {seed}",
+                columns={"network": name, "activation": activation, "seed": seed, "shuffled": role == "control"},
+                dataset=network.data,
+                shared=Design(**design, activation=activation),
+                own=Member(seed, shuffled=role == "control"),
+                seconds=layers * (UPDATE_SECONDS * network.steps + measuring),
+                pack_seconds=layers * PACK_UPDATE_SECONDS * network.steps,
+                memory=2e7 + 100 * settings.examples * len(datasets[network.data].classes),
             )
-            for label, activation, shuffled in cases
-            for seed in params["seeds"]
+            for activation in network.activations
+            for seed in common.seeds
         ]
-    if own_data:
+    if datasets.about["own"]:
         return runs
-    edge, manifold = settings["edge"], settings["manifold"]
-    shared = {"kind": "edge", "reach": edge["reach"], "points": edge["points"]}
-    for bins in edge["bins"]:
-        for activation, overflow in EDGES:
-            own = {"activation": activation, "bins": bins, "overflow": overflow}
-            runs.append(Run(f"edge {activation} {bins} bins, {overflow}", "", shared, own, 0.02))
-    if manifold["points"]:
-        shared = {"kind": "manifold", "tolerance": settings["tolerance"], **manifold}
-        runs.append(Run("manifold sigmoid", "", shared, {"activation": "sigmoid"}, 5e-3 * manifold["points"] ** 2))
+    for edge in (OneEdge(activation, bins, overflow) for bins in settings.edge.bins for activation, overflow in EDGES):
+        name = f"edge {edge.activation} {edge.bins} bins, {edge.overflow}"
+        runs.append(Run(name, vars(edge), "", replace(settings.edge, bins=()), edge, EDGE_SECONDS))
+    if points := settings.manifold.points:
+        columns = {"activation": "sigmoid"}
+        runs.append(
+            Run("manifold sigmoid", columns, "", settings.manifold, settings.tolerance, UNIT_SECONDS * points**2)
+        )
     return runs
 
 
-def describe(run: Run) -> Row:
-    """The columns that name a run, in tables and in MLflow."""
-    if run.shared["kind"] != "network":
-        return dict(run.own)
-    return {"network": run.name.rsplit(" ", 3)[0], "activation": run.shared["activation"], **run.own}
-
-
-def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], params: Mapping[str, Any]) -> Summary:
+def summarise(finished: Sequence[Finished], datasets: Prepared, settings: Settings) -> Summary:
     summary = Summary([], defaultdict(list))
+    summary.tables["networks"] = [
+        {"network": name, "role": role, "dataset": network.data} for name, role, network in networks(settings, datasets)
+    ]
     for item in finished:
-        names, result = describe(item.run), item.result
-        for table, rows in result.tables.items():
-            summary.tables[table] += [names | row for row in rows]
-        if item.run.shared["kind"] == "edge":
-            summary.tables["peaks"].append(names | result.metrics)
-        elif item.run.shared["kind"] == "network":
+        for name in item.result.tables:
+            summary.tables[name] += item.table(name)
+        if isinstance(item.run.own, OneEdge):
+            summary.tables["peaks"].append(item.run.columns | item.result.metrics)
+        elif isinstance(item.run.shared, Design):
             data = datasets[item.run.dataset]
-            sizes = [data.features, *item.run.shared["hidden"], len(data.classes)]
-            summary.table += [
-                names
-                | {"step": point["step"], "layer": layer, "inputs": sizes[layer - 1], "outputs": sizes[layer]}
-                | {name: point.get(f"layer{layer}/{name}") for name in COLUMNS}
-                | {
-                    f"{split}_{name}": point[f"{split}/{name}"]
-                    for split in ("train", "test")
-                    for name in ("loss", "accuracy")
-                }
-                | {"diverged": result.diverged}
-                for point in result.curve
-                for layer in range(1, len(sizes))
-            ]
+            summary.table += _layer_rows(item, [data.features, *item.run.shared.hidden, len(data.classes)])
     if summary.table:
         for (network, activation), rows in pd.DataFrame(summary.table).groupby(["network", "activation"], sort=False):
             last = rows[rows["step"] == rows["step"].max()]
             if not last["diverged"].any():
+                total = last["ei"].sum(skipna=False) / last["seed"].nunique()
                 summary.headline[f"{network}_{activation}_test_accuracy"] = last["test_accuracy"].mean()
-                summary.headline[f"{network}_{activation}_total_ei"] = (
-                    last["ei"].sum(skipna=False) / last["seed"].nunique()
-                )
+                summary.headline[f"{network}_{activation}_total_ei"] = total
     return summary
+
+
+def _layer_rows(item: Finished, sizes: list[int]) -> Iterator[Row]:
+    for point in item.result.curve:
+        fit = {
+            f"{split}_{name}": point[f"{split}/{name}"] for split in ("train", "test") for name in ("loss", "accuracy")
+        }
+        for layer in range(1, len(sizes)):
+            place = {"step": point["step"], "layer": layer, "inputs": sizes[layer - 1], "outputs": sizes[layer]}
+            measures = {name: point.get(f"layer{layer}/{name}") for name in COLUMNS}
+            yield item.run.columns | place | measures | fit | {"diverged": item.result.diverged}

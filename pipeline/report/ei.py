@@ -5,41 +5,46 @@ from typing import Any
 
 import pandas as pd
 
+from pipeline.ei.settings import Settings
 from pipeline.report import ei_claims as claims
-from pipeline.report import ei_figures as figures
-from pipeline.report.document import Section, Tables, number, percent, spread
+from pipeline.report.document import Drawings, Section, number, percent, spread
+from pipeline.results import Results
 from pipeline.seeds import whole_settings
 
-VARIANTS = ("-shallow", "-deep", "-shuffled")
+figures = Drawings("pipeline.report.ei_figures")
 PLANES_A_FIGURE = 9
 
 
-def section(tables: Tables, about: dict[str, Any]) -> Section:
+def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Section:
     out = Section("Effective information", "ei", "What does training change?", "No network finished training.")
-    settings = tables.settings
-    out.paragraph(
+    opening = (
         "A layer's inputs are forced to be independent and uniform, and inputs and outputs are cut into "
-        f"{settings['bins']} "
-        "bins. EI is the mutual information between the two vectors. EI_parts sums it over single edges, and "
-        "sensitivity "
-        "does so with the other inputs at 0; both are exact. Degeneracy is sensitivity less EI, and φ is EI less "
-        f"EI_parts. ReLU outputs past 1 are {'clipped' if settings['overflow'] == 'clip' else 'dropped'}."
-        + (
-            f" The networks read {about['datasets']['small']['shape'][0]} inputs, scaled to [0, 1]: the data's "
-            "own, or its principal components if it has more than 25." * about["own"]
-        )
+        f"{settings.bins} bins. EI is the mutual information between the two vectors. EI_parts sums it over single "
+        "edges, and sensitivity does so with the other inputs at 0; both are exact. Degeneracy is sensitivity less EI, "
+        f"and φ is EI less EI_parts. ReLU outputs past 1 are {'clipped' if settings.overflow == 'clip' else 'dropped'}."
     )
+    if about["own"]:
+        opening += (
+            f" The networks read {about['datasets']['small']['shape'][0]} inputs, scaled to [0, 1]: the data's "
+            "own, or its principal components if it has more than 25."
+        )
+    out.paragraph(opening)
     if len(peaks := tables["peaks"]):
         _edges(out, tables["edge"], peaks)
     if len(grid := tables["manifold"]):
         caption = (
-            f"One sigmoid unit with two inputs, at {settings['manifold']['bins']} bins. Degeneracy is high where "
+            f"One sigmoid unit with two inputs, at {settings.manifold.bins} bins. Degeneracy is high where "
             "each input alone says much more than the two do together."
         )
         out.figure("manifold", figures.manifold(grid), caption)
     table = whole_settings(tables.main, ["network", "activation"]) if len(tables.main) else tables.main
     if len(table):
-        _networks(out, table, tables, about["datasets"]["small"] if about["own"] else None)
+        _networks(
+            out,
+            table.merge(tables["networks"], "left", "network"),
+            tables,
+            about["datasets"]["small"] if about["own"] else None,
+        )
     return out
 
 
@@ -64,36 +69,30 @@ def _edges(out: Section, curves: pd.DataFrame, peaks: pd.DataFrame) -> None:
     claims.judge_peaks(out, peaks)
 
 
-def _networks(out: Section, table: pd.DataFrame, tables: Tables, own_data: dict[str, Any] | None) -> None:
+def _networks(out: Section, table: pd.DataFrame, tables: Results, own_data: dict[str, Any] | None) -> None:
     cases = {
         f"{network}, {activation}": rows
         for (network, activation), rows in table.groupby(["network", "activation"], sort=False)
     }
-    plain = table[~table["network"].str.endswith(VARIANTS)]
-    main = dict(list(plain[plain["activation"] == "sigmoid"].groupby("network", sort=False)))
+    sigmoid = table[table["activation"] == "sigmoid"]
+    main = dict(list(sigmoid[sigmoid["role"] == "main"].groupby("network", sort=False)))
     watched = list(main.values())[-1] if main else next(iter(cases.values()))
     out.answer = (own_data and _failure_to_learn(watched, own_data)) or _largest_change(watched)
 
     out.heading("Through training")
     out.paragraph(out.answer)
-    for number_, (group, _) in enumerate(
-        table.groupby(table["network"].where(table.index.isin(plain.index), ""), sort=False)
-    ):
-        shown = {
-            title: rows
-            for title, rows in cases.items()
-            if (rows["network"].iloc[0] == group if group else rows.index[0] not in plain.index)
-        }
+    # A figure for each main network, and one for all the others.
+    groups: dict[str, claims.Cases] = {}
+    for title, rows in cases.items():
+        groups.setdefault(rows["network"].iloc[0] if rows["role"].iloc[0] == "main" else "", {})[title] = rows
+    for count, (network, shown) in enumerate(groups.items(), 1):
         caption = (
-            "Compare where the loss falls with where each layer's EI moves."
-            if group
-            else "Other depths, and a control on shuffled labels: what EI does there owes nothing to the task."
+            "Loss above EI. Other depths, and a control on shuffled labels: what EI does there owes nothing to the "
+            "task."
         )
-        out.figure(
-            f"training-{number_ + 1}",
-            figures.training(shown),
-            f"Loss above EI{f', for {group}' if group else ''}. {caption}",
-        )
+        if network:
+            caption = f"Loss above EI, for {network}. Compare where the loss falls with where each layer's EI moves."
+        out.figure(f"training-{count}", figures.training(shown), caption)
     titles = list(cases)
     for start in range(0, len(titles), PLANES_A_FIGURE):
         out.figure(
@@ -106,7 +105,7 @@ def _networks(out: Section, table: pd.DataFrame, tables: Tables, own_data: dict[
     _final_table(out, cases, table)
     if not main:
         return
-    claims.judge_training(out, main, cases)
+    claims.judge_training(out, sigmoid)
     out.heading("The whole and its parts")
     out.figure(
         "parts",
@@ -115,7 +114,7 @@ def _networks(out: Section, table: pd.DataFrame, tables: Tables, own_data: dict[
         "negative, edges repeat each other.",
     )
 
-    def of_main(name: str) -> figures.Cases:
+    def of_main(name: str) -> claims.Cases:
         return {
             network: rows
             for network, rows in tables[name].query("activation == 'sigmoid'").groupby("network", sort=False)
@@ -170,7 +169,7 @@ def _largest_change(rows: pd.DataFrame) -> str:
     )
 
 
-def _final_table(out: Section, cases: figures.Cases, table: pd.DataFrame) -> None:
+def _final_table(out: Section, cases: claims.Cases, table: pd.DataFrame) -> None:
     lines = []
     for title, rows in cases.items():
         for layer, last in rows[rows["step"] == rows["step"].max()].groupby("layer"):

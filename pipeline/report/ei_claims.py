@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from pipeline.report.document import Section, percent, spread
-from pipeline.report.ei_figures import Cases
 from pipeline.report.verdicts import all_of, exceeds
 
+Cases = dict[str, pd.DataFrame]  # the rows of results/ei.csv, by network or by network and activation
 CLAIMED_PEAKS = {"sigmoid": math.e, "tanh": 1 / math.tanh(1), "relu": 1.0}
 PEAK_TOLERANCE = 0.1
 OVERFIT_RISE = 1.05
@@ -68,8 +68,17 @@ def displacements(run: pd.DataFrame) -> np.ndarray:
     return end - start
 
 
-def judge_training(out: Section, main: Cases, cases: Cases) -> None:
-    """`main` are the main networks with sigmoids, by network; `cases` are all, by title."""
+def _spread_of_layers(run: pd.DataFrame) -> float:
+    return float(np.mean([math.dist(*pair) for pair in combinations(displacements(run), 2)]))
+
+
+def judge_training(out: Section, sigmoid: pd.DataFrame) -> None:
+    """From the rows of the networks with sigmoids."""
+
+    def networks(role: str) -> Cases:
+        return dict(list(sigmoid[sigmoid["role"] == role].groupby("network", sort=False)))
+
+    main = networks("main")
     fast = {name: per_seed(rows, _moved_in_fast_half) for name, rows in main.items()}
     out.claim(
         "moves",
@@ -91,27 +100,19 @@ def judge_training(out: Section, main: Cases, cases: Cases) -> None:
         "every seed, "
         "EI moves under a tenth as fast after that minimum as before it.",
     )
-    if {"iris", "mnist"} <= main.keys():
-        apart = {
-            name: per_seed(
-                main[name],
-                lambda run: float(np.mean([math.dist(*pair) for pair in combinations(displacements(run), 2)])),
-            )
-            for name in ("mnist", "iris")
-        }
+    first_on = {rows["dataset"].iloc[0]: rows for rows in reversed(main.values())}
+    if {"iris", "small"} <= first_on.keys():
+        mnist, iris = (per_seed(first_on[dataset], _spread_of_layers) for dataset in ("small", "iris"))
         out.claim(
             "apart",
             "Layers part ways more on MNIST than on Iris",
-            f"{spread(apart['mnist'], 1)} bits apart against {spread(apart['iris'], 1)}",
-            exceeds(apart["mnist"], apart["iris"]),
+            f"{spread(mnist, 1)} bits apart against {spread(iris, 1)}",
+            exceeds(mnist, iris),
             "The mean distance between the layers' displacements in the causal plane is larger on MNIST. Its first "
             "layer has many more edges, which this does not correct for.",
         )
-    deep, shallow = (
-        next((rows for title, rows in cases.items() if title.endswith(f"-{depth}, sigmoid")), None)
-        for depth in ("deep", "shallow")
-    )
-    if deep is not None and shallow is not None and deep["layer"].max() > 2:
+    deep, shallow = (next(iter(networks(role).values()), None) for role in ("deeper", "shallower"))
+    if deep is not None and shallow is not None and deep["dataset"].iloc[0] == shallow["dataset"].iloc[0]:
         inner = per_seed(deep, lambda run: np.linalg.norm(displacements(run)[1:-1], axis=1).mean())
         needed = per_seed(shallow, lambda run: np.linalg.norm(displacements(run), axis=1).min())
         accuracy, reference = (rows.groupby("seed")["test_accuracy"].last() for rows in (deep, shallow))

@@ -4,9 +4,8 @@ import pandas as pd
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from pipeline.report.document import words
+from pipeline.report.ei_claims import Cases
 from pipeline.report.style import COLOURS, GREY, MARKERS, Axes, Figure, band, log_axis, panels, shared_legend, short
-
-Cases = dict[str, pd.DataFrame]  # the rows of results/ei.csv, by network and activation
 
 
 def edges(table: pd.DataFrame, claimed: dict[str, float]) -> Figure:
@@ -16,7 +15,7 @@ def edges(table: pd.DataFrame, claimed: dict[str, float]) -> Figure:
         for series, (bins, curve) in enumerate(rows.groupby("bins")):
             ax.plot(curve["weight"], curve["ei"], color=COLOURS[series % 8], label=f"{bins} bins")
         ax.axvline(claimed[activation], color=GREY, linestyle=":", label="claimed peak")
-        ax.set(title=activation + f", {overflow}" * (activation == "relu"), xlabel="weight")
+        ax.set(title=f"relu, {overflow}" if activation == "relu" else activation, xlabel="weight")
     axes[0].set(ylabel="EI (bits)")
     shared_legend(figure, axes[0])
     return figure

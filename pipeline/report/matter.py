@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pipeline.data.source import listed
 from pipeline.report import verdicts
-from pipeline.report.document import Claim, Section, Tables
+from pipeline.report.document import Claim, Section
+from pipeline.results import Results
 
 PURPOSES = {
     "main": "VIB and views",
@@ -36,7 +38,7 @@ def data_section(about: Mapping[str, Any]) -> Section:
     size = f"{shape[0]:,} input columns" if main["kind"] == "table" else f"the shape {'×'.join(map(str, shape))}"
     out.paragraph(
         f"Read from {about['source']}: {rows:,} examples with {size}, in {len(main['classes']):,} classes "
-        f"({_listed(main['classes'])}). {about['split']} All scaling is fitted on the training split, and "
+        f"({listed(main['classes'], LISTED)}). {about['split']} All scaling is fitted on the training split, and "
         "data/prepared/splits.csv says where each example went."
     )
     if about["notes"]:
@@ -59,7 +61,7 @@ def data_section(about: Mapping[str, Any]) -> Section:
     return out
 
 
-def methods_section(claims: Sequence[Claim], studies: Mapping[str, Tables]) -> Section:
+def methods_section(claims: Sequence[Claim], studies: Mapping[str, Results]) -> Section:
     out = Section("Methods")
     out.paragraph(
         "Every choice is made on validation data and reported on test data. A figure after ± is the standard deviation "
@@ -79,13 +81,13 @@ def methods_section(claims: Sequence[Claim], studies: Mapping[str, Tables]) -> S
     out.table(
         "The settings, as in params.yaml.",
         ["Study", "Settings"],
-        [[name, _settings(tables.settings)] for name, tables in studies.items()],
+        [[name, _settings(tables.sweep["settings"])] for name, tables in studies.items()],
         text_columns=2,
     )
     return out
 
 
-def provenance_section(studies: Mapping[str, Tables], about: Mapping[str, Any]) -> Section:
+def provenance_section(studies: Mapping[str, Results], about: Mapping[str, Any]) -> Section:
     out, lines, diverged = Section("Provenance"), [], []
     for name, tables in studies.items():
         runs = tables["runs"]
@@ -107,19 +109,15 @@ def provenance_section(studies: Mapping[str, Tables], about: Mapping[str, Any]) 
     if diverged:
         out.paragraph(
             "These runs diverged. Their settings are left out of every mean and choice, with all their seeds: "
-            f"{_listed(diverged)}."
+            f"{listed(diverged, LISTED)}."
         )
     return out
 
 
 def references_section(about: Mapping[str, Any]) -> Section:
     out = Section("References")
-    out.bullets([*REFERENCES, *[CREDITS] * (not about["own"])])
+    out.bullets(REFERENCES if about["own"] else [*REFERENCES, CREDITS])
     return out
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:LISTED]) + f" and {len(names) - LISTED:,} more" * (len(names) > LISTED)
 
 
 def _settings(value: Any) -> str:
@@ -131,5 +129,5 @@ def _settings(value: Any) -> str:
             f"{name} ({text})" if isinstance(value[name], dict) else f"{name} {text}" for name, text in parts.items()
         )
     if isinstance(value, list):
-        return _listed([_settings(item) for item in value])
+        return listed([_settings(item) for item in value], LISTED)
     return f"{value:g}" if isinstance(value, float) else str(value)

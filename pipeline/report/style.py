@@ -3,8 +3,11 @@
 import io
 import math
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import seaborn as sns
@@ -19,22 +22,24 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = "os^Dv<>P"
 GREY = "#666666"
 
-sns.set_theme(
-    "paper",
-    "ticks",
-    COLOURS,
-    "DejaVu Sans",
-    rc={
-        **dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize"], 8),
-        **dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize", "legend.title_fontsize"], 7),
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "legend.frameon": False,
-        "lines.markersize": 3.5,
-        "pdf.fonttype": 42,
-        "text.parse_math": False,  # a class named $x_1$ stays text
-    },
-)
+THEME = {
+    **dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize"], 8),
+    **dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize", "legend.title_fontsize"], 7),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.markersize": 3.5,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # a class named $x_1$ stays text
+}
+
+
+@contextmanager
+def themed() -> Iterator[None]:
+    """The caller's own style comes back afterwards."""
+    with matplotlib.rc_context():
+        sns.set_theme("paper", "ticks", COLOURS, "DejaVu Sans", color_codes=False, rc=THEME)
+        yield
 
 
 def panels(count: int, columns: int = 3, height: float = 2.1, **options: Any) -> tuple[Figure, list[Axes]]:
@@ -99,17 +104,16 @@ def log_axis(axis: Any, values: Any) -> None:
     axis.set_minor_formatter(NullFormatter())
     if len(positive) and positive.max() / positive.min() > 1e4:
         decades = range(math.floor(math.log10(positive.max())), math.floor(math.log10(positive.min())) - 1, -2)
-        axis.set_ticks([0.0] * (len(positive) < len(values)) + [10.0**power for power in decades][::-1])
+        ticks = [10.0**power for power in reversed(decades)]
+        axis.set_ticks(ticks if len(positive) == len(values) else [0.0, *ticks])
 
 
 def short(value: float) -> str:
     if abs(value) >= 1000:
         return f"{value / 1e6:g}M" if abs(value) >= 1e6 else f"{value / 1000:g}k"
-    return (
-        f"{value:.0e}".replace("e-0", "e-")
-        if 0 < value < 0.001 and float(f"{value:.0e}") == float(f"{value:g}")
-        else f"{value:g}"
-    )
+    if 0 < value < 0.001 and float(f"{value:.0e}") == float(f"{value:g}"):
+        return f"{value:.0e}".replace("e-0", "e-")
+    return f"{value:g}"
 
 
 def shared_legend(figure: Figure, ax: Axes, columns: int = 7) -> None:
@@ -130,9 +134,9 @@ def pictures(ax: Axes, rows: list[np.ndarray], stretch: bool = False) -> None:
     ax.spines[:].set_visible(False)
 
 
-def as_pdf(figure: Figure) -> bytes:
+def as_pdf(draw: Callable[[], Figure]) -> bytes:
     """A vector file without a date, so that the same tables give the same bytes."""
     file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
-        figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+    with themed(), warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
+        draw().savefig(file, format="pdf", metadata={"CreationDate": None})
     return file.getvalue()

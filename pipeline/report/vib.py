@@ -3,16 +3,18 @@
 import math
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from pipeline.report import vib_figures as figures
-from pipeline.report.document import Section, Tables, percent, spread, words
+from pipeline.report.document import Drawings, Section, percent, spread, words
 from pipeline.report.verdicts import all_of, exceeds, falls, peaks_inside
+from pipeline.results import Results
 from pipeline.seeds import whole_settings
+from pipeline.vib.settings import Settings
+
+figures = Drawings("pipeline.report.vib_figures")
 
 
-def section(tables: Tables, about: dict[str, Any]) -> Section:
+def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Section:
     out = Section("Variational information bottleneck", "vib", "How hard to compress?")
     data, chosen = about["datasets"]["main"], tables["chosen"]
     if chosen.empty or "vib" not in set(chosen["choice"]):
@@ -22,17 +24,17 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
     table = whole_settings(tables.main, ["method", "strength"])
     vib = table[table["method"] == "vib"].sort_values("beta", kind="stable")
     picks = dict(list(chosen.groupby("choice", sort=False)))
-    pick, settings, classes = picks["recommended"], tables.settings, tables["classes"]
+    pick, classes = picks["recommended"], tables["classes"]
+    penalty = "squared rate" if settings.objective == "squared" else "rate"
     beta = pick["beta"].iloc[0]
     out.answer = (
         f"Use β = {beta:g}: {percent(pick['test_error'])} test error at a rate of {spread(pick['rate_bits'], 1)} bits. "
         "It is the most compressed setting within a standard error of the best on validation."
     )
     out.paragraph(
-        f"An encoder with hidden layers of {', '.join(map(str, settings['hidden']))} units maps each example to a "
-        "normal "
-        f"distribution over {settings['bottleneck']} dimensions. The loss is the cross-entropy plus β times the "
-        f"{'squared ' * (settings['objective'] == 'squared')}rate. {out.answer} The seed of lowest validation error is "
+        f"An encoder with hidden layers of {', '.join(map(str, settings.hidden))} units maps each example to a normal "
+        f"distribution over {settings.bottleneck} dimensions. The loss is the cross-entropy plus β times the "
+        f"{penalty}. {out.answer} The seed of lowest validation error is "
         "saved in results/vib/model.safetensors. It predicts from the mean of z, with a test error of "
         f"{classes['wrong'].sum() / classes['examples'].sum():.1%}."
     )
@@ -78,8 +80,8 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
             "95% ellipses of the posteriors of test examples, coloured by class, for the first seed. Where ellipses "
             "overlap, z no longer tells those examples apart. The axes differ in scale.",
         )
-    if (tables.folder / "vae.npz").exists():
-        _autoencoder(out, tables, data["kind"])
+    if "vae.npz" in tables.files:
+        _autoencoder(out, tables, settings, data["kind"])
     return out
 
 
@@ -137,16 +139,16 @@ def _baselines(out: Section, picks: dict[str, pd.DataFrame], examples: int, step
         )
 
 
-def _robustness(out: Section, table: pd.DataFrame, settings: dict[str, Any], kind: str) -> None:
+def _robustness(out: Section, table: pd.DataFrame, settings: Settings, kind: str) -> None:
     out.heading("Under attack")
     unit = "pixel values from 0 to 1" if kind == "image" else "standard deviations of an input"
     out.figure(
         "robustness",
         figures.robustness(table),
-        f"Accuracy of the chosen models on up to {settings['attacks']['examples']:,} test examples, with the radius in "
-        f"{unit}. PGD takes "
-        f"{settings['attacks']['steps']} steps, with gradients averaged over the noise in z. A curve further right is "
-        "more robust; one that levels off above zero is a sign of a weak attack. These are upper bounds on robustness.",
+        f"Accuracy of the chosen models on up to {settings.attacks.examples:,} test examples, with the radius in "
+        f"{unit}. PGD takes {settings.attacks.steps} steps, with gradients averaged over the noise in z. A curve "
+        "further right is more robust; one that levels off above zero is a sign of a weak attack. These are upper "
+        "bounds on robustness.",
     )
     attacked = table[(table["attack"] == "pgd") & (table["epsilon"] > 0)].groupby(["choice", "seed"])["accuracy"].mean()
     rivals = {name: attacked[name] for name in table["choice"].unique() if name not in ("vib", "recommended")}
@@ -162,22 +164,19 @@ def _robustness(out: Section, table: pd.DataFrame, settings: dict[str, Any], kin
         )
 
 
-def _autoencoder(out: Section, tables: Tables, kind: str) -> None:
+def _autoencoder(out: Section, tables: Results, settings: Settings, kind: str) -> None:
     table = whole_settings(tables["vae"], ["beta"]).sort_values("beta", kind="stable")
     out.heading("Without labels: the β-VAE")
-    with np.load(tables.folder / "vae.npz") as arrays:
-        out.figure(
-            "vae",
-            figures.autoencoder(table, arrays),
-            "What each bit of rate buys in reconstruction, on test data. "
-            + "β weighs the squared rate, so β = 1 is not the plain VAE. " * (tables.settings["objective"] == "squared")
-            + "Distortion is −log q(x|z), "
-            + (
-                "Bernoulli for pixels. Beside it: reconstructions, and samples from the prior."
-                if kind == "image"
-                else "a unit normal without its constant."
-            ),
+    caption = "What each bit of rate buys in reconstruction, on test data. "
+    if settings.objective == "squared":
+        caption += "β weighs the squared rate, so β = 1 is not the plain VAE. "
+    if kind == "image":
+        caption += (
+            "Distortion is −log q(x|z), Bernoulli for pixels. Beside it: reconstructions, and samples from the prior."
         )
+    else:
+        caption += "Distortion is −log q(x|z), a unit normal without its constant."
+    out.figure("vae", figures.autoencoder(table, tables.arrays("vae")), caption)
     levels = [rows for _, rows in table.groupby("beta")]
     out.claim(
         "vae",

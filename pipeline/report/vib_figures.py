@@ -119,7 +119,7 @@ def autoencoder(table: pd.DataFrame, arrays: Mapping[str, np.ndarray]) -> Figure
     label_points(axes[0], means, [f"β = {beta:g}" for beta in means.index])
     axes[0].set(xlabel="rate (bits)", ylabel="distortion (bits)")
     for ax, name in zip(axes[1:], ("reconstructions", "samples")):
-        top = [arrays["inputs"]] * (name == "reconstructions")
+        top = [arrays["inputs"]] if name == "reconstructions" else []
         pictures(ax, [*top, *arrays[name]])
         names, side = (
             ["input"] * len(top) + [f"β = {beta:g}" for beta in arrays["betas"]],

@@ -2,18 +2,16 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy import stats
 
-from pipeline.report import views_figures as figures
-from pipeline.report.document import Section, Tables, percent, spread
+from pipeline.report.document import Drawings, Section, label, percent, spread
 from pipeline.report.verdicts import all_of, exceeds, peaks_inside
-from pipeline.report.views_figures import label
-from pipeline.seeds import best_setting, whole_settings
+from pipeline.results import Results
+from pipeline.seeds import whole_settings
+from pipeline.views.settings import Settings
 
-SPLITS = {"colour channels": ("colour", "learned"), "channels of a series": ("channels",)}
-UNORDERED = ("scenes", "colour", "learned", "channels")
+figures = Drawings("pipeline.report.views_figures")
+SPLITS = {"colour": "colour channels", "series": "channels of a series"}
 DATASETS = {
     "main": "the data",
     "coloured": "coloured digits",
@@ -22,27 +20,26 @@ DATASETS = {
 }
 
 
-def section(tables: Tables, about: dict[str, Any]) -> Section:
+def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Section:
     out = Section("Contrastive views", "views", "Which views to train on?")
-    table, settings = whole_settings(tables.main, ["family", "setting"]), tables.settings
+    table = whole_settings(tables.main, ["family", "setting"]).merge(tables["settings"], "left", ["family", "setting"])
     out.answer = _recommendation(tables["recommended"], tables["controls"])
     if table.empty:
         out.paragraph(out.answer)
         return out
     families = {name: _in_order(rows) for name, rows in table.groupby("family", sort=False)}
     data = {name: about["datasets"][rows["dataset"].iloc[0]] for name, rows in families.items()}
-    best = {name: best_setting(rows, "setting", "val_accuracy", highest=True) for name, rows in families.items()}
+    chosen = tables["chosen"]
+    best = dict(list(chosen[chosen["best_of"] == "family"].groupby("family", sort=False)))
 
-    out.paragraph(
-        f"Encoders learn by InfoNCE to match two views of an example, and are then frozen. A ridge probe on "
+    opening = (
+        "Encoders learn by InfoNCE to match two views of an example, and are then frozen. A ridge probe on "
         f"{table['labels'].max():,.0f} labels measures what they kept, and I_NCE on held-out pairs bounds from "
-        "below what the views "
-        f"share. {out.answer}"
-        + (
-            " The series are generated, with known factors, and the coloured digits are digits laid over photos."
-            * (not about["own"])
-        )
+        f"below what the views share. {out.answer}"
     )
+    if not about["own"]:
+        opening += " The series are generated, with known factors, and the coloured digits are digits laid over photos."
+    out.paragraph(opening)
     if len(left_out := tables["left_out"]):
         needs = left_out.groupby("needs", sort=False)["family"].agg(", ".join)
         out.paragraph(
@@ -51,8 +48,7 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
             + "."
         )
     shapes = {name: described["shape"] for name, described in data.items()}
-    with np.load(tables.folder / "examples.npz") as file:
-        pictures = dict(file)
+    pictures = tables.arrays("examples")
     out.figure(
         "examples",
         figures.examples([(name, rows["setting"].iloc[0]) for name, rows in best.items()], pictures, shapes),
@@ -75,11 +71,11 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
         ],
         text_columns=3,
     )
-    if ordered := {name: rows for name, rows in families.items() if name not in UNORDERED}:
+    if ordered := {name: rows for name, rows in families.items() if rows["ordered"].all()}:
         out.heading("The inverted U")
         out.figure(
             "u",
-            figures.inverted_u(ordered, {name: data[name]["entropy_bits"] for name in ordered}),
+            figures.inverted_u(ordered, best, {name: data[name]["entropy_bits"] for name in ordered}),
             "Test accuracy against what the views share, labelled by setting. Look for a peak between the ends. The "
             "sweet spot spans the settings that the chosen one does not exceed by the seeds' spread and by a "
             "point. The "
@@ -94,10 +90,11 @@ def section(tables: Tables, about: dict[str, Any]) -> Section:
     probes = tables["probes"]
     if "scenes" in families:
         _scenes(out, probes[probes["family"] == "scenes"])
-    groups = {title: table[table["family"].isin(names)] for title, names in SPLITS.items()}
-    if groups := {title: rows for title, rows in groups.items() if len(rows)}:
+    if groups := {kind: rows for kind in SPLITS if len(rows := table[table["channels_of"] == kind])}:
         _splits(out, groups, about, pictures, shapes)
-    _label_counts(out, table, probes[probes["task"] == "class"], settings)
+        for kind, rows in groups.items():
+            _learning_claims(out, kind, rows)
+    _label_counts(out, chosen[chosen["best_of"] == "dataset"], probes[probes["task"] == "class"], settings)
     return out
 
 
@@ -114,7 +111,9 @@ def _recommendation(pick: pd.DataFrame, controls: pd.DataFrame) -> str:
     accuracy = pick["probe_accuracy"]
     interval = ""
     if len(pick) > 1:
-        half = stats.t.ppf(0.975, len(pick) - 1) * accuracy.sem()
+        from scipy.special import stdtrit
+
+        half = stdtrit(len(pick) - 1, 0.975) * accuracy.sem()
         interval = (
             f" (95% interval over seeds {max(0, accuracy.mean() - half):.1%} to {min(1, accuracy.mean() + half):.1%})"
         )
@@ -189,6 +188,7 @@ def _scenes(out: Section, probes: pd.DataFrame) -> None:
 
 def _splits(out: Section, groups: dict[str, pd.DataFrame], about: dict[str, Any], pictures: dict, shapes: dict) -> None:
     out.heading("Fixed and learned splits of channels")
+    groups = {SPLITS[kind]: rows for kind, rows in groups.items()}
     entropies = {title: about["datasets"][rows["dataset"].iloc[0]]["entropy_bits"] for title, rows in groups.items()}
     out.figure(
         "splits",
@@ -203,66 +203,44 @@ def _splits(out: Section, groups: dict[str, pd.DataFrame], about: dict[str, Any]
         figures.examples(cases, pictures, shapes),
         "The views of each fixed and learned split, for the first seed.",
     )
-    for title, rows in groups.items():
-        by = dict(list(rows.groupby("setting", sort=False)))
-        name = "colour" if title.startswith("colour") else "series"
-        spaces = [space for space in by if f"{space} unsupervised" in by]
-        comparisons = (
-            (
-                "game",
-                "The unsupervised generator lowers I_NCE",
-                "mi_bits",
-                "",
-                " unsupervised",
-                "I_NCE of each input split exceeds that of the views learned from it.",
-            ),
-            (
-                "unsupervised",
-                "Learning views without labels loses task information",
-                "probe_accuracy",
-                "",
-                " unsupervised",
-                "The accuracy of each input split exceeds that of the views learned from it without labels.",
-            ),
-            (
-                "semi",
-                "A few labels mend learned views",
-                "probe_accuracy",
-                " semi",
-                " unsupervised",
-                "From each input, the semi-supervised views' accuracy exceeds the unsupervised views'.",
-            ),
-        )
-        for key, claim, column, high, low, rule in comparisons:
-            if pairs := {s: (by[s + high][column], by[s + low][column]) for s in spaces if s + high in by}:
-                write = "{:.1f} bits".format if column == "mi_bits" else "{:.1%}".format
-                steps = {space: pair[::-1] if high else pair for space, pair in pairs.items()}
-                measured = "; ".join(
-                    f"{space}: {write(a.mean())} to {write(b.mean())}" for space, (a, b) in steps.items()
-                )
-                out.claim(
-                    f"{key}-{name}",
-                    f"{claim}: {name}",
-                    measured,
-                    all_of(exceeds(*pair) for pair in pairs.values()),
-                    rule,
-                )
 
 
-def _label_counts(out: Section, table: pd.DataFrame, probes: pd.DataFrame, settings: dict[str, Any]) -> None:
+def _learning_claims(out: Section, kind: str, rows: pd.DataFrame) -> None:
+    cases = dict(list(rows.groupby(["space", "objective"], sort=False)))
+    spaces = [space for space, objective in cases if objective == "fixed" and (space, "unsupervised") in cases]
+
+    def claim(name: str, text: str, column: str, higher: str, rule: str) -> None:
+        """That the views of the objective `higher` exceed the unsupervised ones."""
+        pairs = {
+            s: (cases[s, higher][column], cases[s, "unsupervised"][column]) for s in spaces if (s, higher) in cases
+        }
+        write = "{:.1f} bits".format if column == "mi_bits" else "{:.1%}".format
+        steps = []
+        for space, (high, low) in pairs.items():
+            before, after = (high, low) if higher == "fixed" else (low, high)
+            steps.append(f"{space}: {write(before.mean())} to {write(after.mean())}")
+        if pairs:
+            verdict = all_of(exceeds(*pair) for pair in pairs.values())
+            out.claim(f"{name}-{kind}", f"{text}: {kind}", "; ".join(steps), verdict, rule)
+
+    rule = "I_NCE of each input split exceeds that of the views learned from it."
+    claim("game", "The unsupervised generator lowers I_NCE", "mi_bits", "fixed", rule)
+    rule = "The accuracy of each input split exceeds that of the views learned from it without labels."
+    claim("unsupervised", "Learning views without labels loses task information", "probe_accuracy", "fixed", rule)
+    rule = "From each input, the semi-supervised views' accuracy exceeds the unsupervised views'."
+    claim("semi", "A few labels mend learned views", "probe_accuracy", "semi", rule)
+
+
+def _label_counts(out: Section, chosen: pd.DataFrame, probes: pd.DataFrame, settings: Settings) -> None:
     groups = {}
-    for dataset, rows in table[~table["family"].isin(["known", "scenes"])].groupby("dataset", sort=False):
-        cases = rows.assign(case=rows["family"] + " " + rows["setting"])
-        best, here = (
-            best_setting(cases, "case", "val_accuracy", highest=True).iloc[0],
-            probes[probes["dataset"] == dataset],
-        )
+    for dataset, rows in chosen.groupby("dataset", sort=False):
+        best, here = rows.iloc[0], probes[probes["dataset"] == dataset]
         named = {
             "best views": (best["family"], best["setting"]),
             "raw input": ("control", "raw"),
             "untrained encoder": ("control", "untrained"),
         }
-        groups[f"{DATASETS[dataset]}\n{label(best['case'])}"] = {
+        groups[f"{DATASETS[dataset]}\n{best['family']} {label(best['setting'])}"] = {
             name: here[(here["family"] == f) & (here["setting"] == s)] for name, (f, s) in named.items()
         }
     if groups:
@@ -272,6 +250,6 @@ def _label_counts(out: Section, table: pd.DataFrame, probes: pd.DataFrame, setti
             figures.label_counts(groups),
             "The best views of each dataset at several label counts. Training has helped only where they beat "
             "both controls. "
-            f"Every choice saw at most {settings['validation_labels']:,} validation labels, and a supervised "
-            f"generator {settings['labels']:,} training labels at every count.",
+            f"Every choice saw at most {settings.validation_labels:,} validation labels, and a supervised "
+            f"generator {settings.labels:,} training labels at every count.",
         )

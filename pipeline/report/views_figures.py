@@ -7,6 +7,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.ticker import PercentFormatter
 
+from pipeline.report.document import label
 from pipeline.report.style import (
     COLOURS,
     GREY,
@@ -21,14 +22,9 @@ from pipeline.report.style import (
     shared_legend,
 )
 from pipeline.report.verdicts import exceeds
-from pipeline.seeds import best_setting
 
 REGIONS = {"missing information": "#fdf0e3", "sweet spot": "#dff3ec", "excess": "#e6f0f8"}
 TABLE_INPUTS = 24  # that a picture of a row shows
-
-
-def label(setting: str) -> str:
-    return setting.removesuffix(".0")
 
 
 def examples(cases: list[tuple[str, str]], arrays: Mapping[str, np.ndarray], shapes: Mapping[str, list[int]]) -> Figure:
@@ -49,16 +45,18 @@ def examples(cases: list[tuple[str, str]], arrays: Mapping[str, np.ndarray], sha
     return figure
 
 
-def inverted_u(families: Mapping[str, pd.DataFrame], entropies: Mapping[str, float]) -> Figure:
+def inverted_u(
+    families: Mapping[str, pd.DataFrame], chosen: Mapping[str, pd.DataFrame], entropies: Mapping[str, float]
+) -> Figure:
     figure, axes = panels(len(families), height=2.05)
     for ax, (family, rows) in zip(axes, families.items()):
         _accuracy_against_mi(ax, rows, entropies[family], joined=True)
-        best = best_setting(rows, "setting", "val_accuracy", highest=True)
+        best = chosen[family]
         plateau = [
             level["mi_bits"].mean()
-            for _, level in rows.groupby("setting")
+            for setting, level in rows.groupby("setting")
             if exceeds(best["probe_accuracy"], level["probe_accuracy"], 0.01) != "supported"
-            and (len(level) > 1 or level.index[0] == best.index[0])
+            and (len(level) > 1 or setting == best["setting"].iloc[0])
         ]
         left, right = ax.get_xlim()
         pad = 0.03 * (right - left)
@@ -77,7 +75,7 @@ def _accuracy_against_mi(ax: Axes, rows: pd.DataFrame, entropy: float, joined: b
     if joined:
         means = crosses(ax, rows, "setting", "mi_bits", "probe_accuracy")
     else:
-        kinds = rows["setting"].str.partition(" ")[2].replace("", "fixed")
+        kinds = rows["objective"]
         order = ("fixed", "unsupervised", "supervised", "semi")
         parts = [(series, kind) for series, kind in enumerate(order) if (kinds == kind).any()]
         means = pd.concat(
@@ -87,7 +85,8 @@ def _accuracy_against_mi(ax: Axes, rows: pd.DataFrame, entropy: float, joined: b
     near_cap = means[rows.groupby("setting")["saturated"].any().reindex(means.index).astype(bool)]
     ax.plot(*near_cap.to_numpy().T, "o", color=GREY, markerfacecolor="none", markersize=8, label="near the cap, log K")
     ax.axvline(entropy, color=GREY, linestyle=":", label="I(x;y)")
-    label_points(ax, means, [label(setting) if joined else setting.split()[0] for setting in means.index])
+    spaces = rows.groupby("setting")["space"].first()
+    label_points(ax, means, [label(setting) if joined else spaces[setting] for setting in means.index])
     ax.set(xlabel="I_NCE (bits)", ylabel="probe accuracy")
     ax.yaxis.set_major_formatter(PercentFormatter(1, 0 if np.ptp(ax.get_ylim()) > 0.08 else 1))
 

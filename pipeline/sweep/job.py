@@ -1,43 +1,36 @@
-"""What a launched job runs on the head node."""
+"""What a sweep and its executor hand to each other."""
 
-import os
-import shutil
-import subprocess
-import sys
-import tarfile
-import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import ray
-
-from pipeline.files import read_json
-from pipeline.layout import METRICS, REPORTS, RESULTS, STUDIES, home
-from pipeline.sweep.store import Store
-
-
-def main(job: str) -> None:
-    # The store outlives the job, so the next launch computes only what is new.
-    os.environ.update(DVC_ROOT=str(Path.home() / "infosweep"), INFOSWEEP_CLUSTER="auto", PYTHONUNBUFFERED="1")
-    os.environ.pop("RAY_JOB_CONFIG_JSON_ENV_VAR", None)  # the stages ship their code, and workers need no data files
-    with tempfile.TemporaryDirectory() as folder:
-        shutil.copytree(".", folder, dirs_exist_ok=True)  # Ray shares the uploaded folder between equal jobs
-        os.chdir(folder)
-        os.environ["PYTHONPATH"] = folder
-        with ray.init("auto", logging_level="ERROR") as context:
-            logs = Path(context.address_info["session_dir"]) / "logs"
-        # Side by side, each study takes up the workers that the end of another leaves idle.
-        stages = [subprocess.Popen([sys.executable, f"stages/{study}.py"]) for study in STUDIES]
-        codes = [stage.wait() for stage in stages]
-        if any(codes) or subprocess.run([sys.executable, "stages/report.py"]).returncode:
-            sys.exit(1)
-        # The dashboard serves the log folder: the one way back that needs no shared disk and no further port.
-        with tarfile.open(logs / f"{job}.tar", "w") as archive:
-            for path in (RESULTS, METRICS, REPORTS):
-                archive.add(path)
-            for study in STUDIES:
-                for key in read_json(RESULTS / study / "sweep.json")["runs"]:
-                    archive.add(path := Store(study).path(key), path.relative_to(home()))
+from pipeline.data.dataset import Dataset
+from pipeline.deferred import Code
+from pipeline.run import Row
+from pipeline.sweep.packs import Pack
 
 
-if __name__ == "__main__":
-    main(sys.argv[1])
+@dataclass(frozen=True)
+class Job:
+    """What all packs of a sweep share."""
+
+    compute: Code
+    checkpoints: Path | None = None
+    checkpoint_seconds: float = 60.0
+    news_seconds: float = 5.0
+    gpu: bool = False
+
+
+@dataclass(frozen=True)
+class News:
+    """From a pack, by each run's key."""
+
+    fraction: float = 0.0  # of its steps
+    curves: Mapping[str, list[Row]] = field(default_factory=dict)
+    results: Mapping[str, bytes] = field(default_factory=dict)
+    error: str = ""
+
+
+Listener = Callable[[Pack, News], None]
+# Computes the runs. The listener takes each one out of them once it has finished or failed.
+Executor = Callable[[Job, Pack, Mapping[str, Dataset], Listener], None]

@@ -6,15 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from pipeline.run import Run
+from pipeline.settings import plain
 
 Pack = dict[str, Run]  # by key
 
 TRIAL_SECONDS = 0.05
 CPU_WORK = 20  # times a pack's fixed cost. A larger pack saves no more, and falls out of a CPU's cache
+PACKS_A_WORKER = 3  # on CPUs, so that they end together
+LEAST_WORK = 4  # times a pack's fixed cost, unless a worker would be idle
+LONG_SHARE = 0.1  # of one worker's time, from which a pack is worth halving at the end
 
 
 def seconds(pack: Pack) -> float:
-    return next(iter(pack.values())).pack_seconds + sum(run.seconds for run in pack.values())
+    return _fixed_cost(pack) + sum(run.seconds for run in pack.values())
 
 
 def split(pack: Pack, count: int) -> list[Pack]:
@@ -33,23 +37,32 @@ def make_packs(
             resumed.append({key: left.pop(key) for key in keys})
     groups: dict[str, Pack] = defaultdict(dict)
     for key, run in left.items():
-        groups[json.dumps([run.dataset, run.shared], sort_keys=True)][key] = run
+        groups[json.dumps([run.dataset, plain(run.shared)], sort_keys=True)][key] = run
 
-    packs: list[Pack] = []
     share = sum(map(seconds, groups.values())) / workers
+    packs = []
     for group in groups.values():
-        first = next(iter(group.values()))
-        work = seconds(group) - first.pack_seconds
-        target = share if gpu else min(share / 3, CPU_WORK * (first.pack_seconds + TRIAL_SECONDS))
-        # Every further pack pays the fixed cost again: only idle workers make that worth more than a quarter.
-        for_balance = min(
-            math.ceil(work / target), max(int(work / (4 * first.pack_seconds + 1e-9)), round(work / share))
-        )
         fitting = max(1, min(max_size, int(memory / max(run.memory for run in group.values()))))
-        packs += split(group, max(for_balance, math.ceil(len(group) / fitting)))
+        packs += split(group, max(_parts_for_balance(group, share, gpu), math.ceil(len(group) / fitting)))
     packs.sort(key=seconds, reverse=True)
     # The last of the long packs are halved, so that no worker is left alone with one.
-    long = [pack for pack in packs if seconds(pack) > max(share / 10, 8 * next(iter(pack.values())).pack_seconds)]
+    long = [pack for pack in packs if seconds(pack) > max(LONG_SHARE * share, 2 * LEAST_WORK * _fixed_cost(pack))]
     last = [] if gpu else long[workers:][-workers:]
     packs = [part for pack in packs for part in split(pack, 2 if pack in last else 1)]
     return resumed + sorted(packs, key=seconds, reverse=True)
+
+
+def _parts_for_balance(group: Pack, share: float, gpu: bool) -> int:
+    """`share` is the time of one worker."""
+    fixed = _fixed_cost(group)
+    work = seconds(group) - fixed
+    longest = share if gpu else min(share / PACKS_A_WORKER, CPU_WORK * (fixed + TRIAL_SECONDS))
+    wanted = math.ceil(work / longest)
+    if not fixed:
+        return wanted
+    worth_their_cost, to_fill_workers = int(work / (LEAST_WORK * fixed)), round(work / share)
+    return min(wanted, max(worth_their_cost, to_fill_workers))
+
+
+def _fixed_cost(pack: Pack) -> float:
+    return next(iter(pack.values())).pack_seconds

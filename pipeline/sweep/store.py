@@ -10,16 +10,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from pipeline.files import replacing
-from pipeline.fingerprint import DIGEST_GLOB, digest
-from pipeline.layout import state
-from pipeline.run import Result, Run
+from pipeline.fingerprint import DIGEST_GLOB
+from pipeline.run import Result
 
 FORMAT = "2"
-
-
-def run_key(run: Run, code: str, data: str) -> str:
-    """From the run's settings, and the fingerprints of its study's code and of its data."""
-    return digest([code, data, run.shared, run.own])
 
 
 def serialise(result: Result) -> bytes:
@@ -29,8 +23,8 @@ def serialise(result: Result) -> bytes:
 
 
 class Store:
-    def __init__(self, study: str) -> None:
-        self.folder = state() / "runs" / study
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
     def path(self, key: str) -> Path:
         return self.folder / f"{key}.safetensors"
@@ -49,6 +43,11 @@ class Store:
             return Result(**json.loads(metadata["result"])) if _is_whole(metadata, arrays) else None
         except (FileNotFoundError, SafetensorError, KeyError, TypeError, ValueError):
             return None
+
+    def whole(self, key: str) -> Result:
+        if (result := self.get(key)) is None:
+            raise OSError(f"{self.path(key)} was lost or damaged just now. Run this again")
+        return result
 
     def is_damaged(self, key: str) -> bool:
         return self.path(key).exists() and self.get(key) is None

@@ -3,21 +3,41 @@
 import logging
 import pickle
 import time
+import traceback
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import ray
+import torch
 from ray import tune
 from ray.tune.progress_reporter import TrialProgressCallback
 
 from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError
-from pipeline.sweep import cluster
+from pipeline.sweep.capacity import Capacity, describe, live_nodes, slots
+from pipeline.sweep.job import Job, Listener, News
 from pipeline.sweep.packs import Pack
-from pipeline.sweep.worker import Job, trial
+from pipeline.sweep.settings import Cluster
+from pipeline.sweep.worker import work
 
-Listener = Callable[[Pack, dict[str, Any]], None]
+
+def trial(config: dict[str, Any], job: Job, threads: int, packs: list[bytes], **datasets: Dataset) -> None:
+    """On a worker. An error is sent as news, so that Tune retries only the packs whose worker was lost."""
+
+    def send(news: News) -> None:
+        tune.report({"news": pickle.dumps(news)})
+
+    torch.set_num_threads(threads)
+    pack = pickle.loads(packs[config["pack"]])
+    where = {"node": ray.get_runtime_context().get_node_id()[:8], "gpus": ",".join(map(str, ray.get_gpu_ids()))}
+    try:
+        work(job, pack, datasets.get(next(iter(pack.values())).dataset), where, send)
+    except (UserError, OSError) as error:
+        send(News(error=str(error)))
+    except Exception:
+        send(News(error=traceback.format_exc()))
 
 
 class Silent(TrialProgressCallback):
@@ -42,13 +62,13 @@ class Relay(tune.Callback):
     def on_step_end(self, iteration: int, trials: list, **info: Any) -> None:
         if time.monotonic() - self.checked < 2:
             return
-        self.checked, nodes = time.monotonic(), cluster.live_nodes()
-        if cluster.slots(nodes, self.request):
+        self.checked, nodes = time.monotonic(), live_nodes()
+        if slots(nodes, self.request):
             self.had_room = self.checked
         elif self.checked - self.had_room > self.wait_seconds:
             raise UserError(
                 f"for {self.wait_seconds:g} s (cluster.wait_seconds) no node could hold a pack. "
-                f"The cluster has {cluster.describe(nodes)}"
+                f"The cluster has {describe(nodes)}"
             )
 
 
@@ -56,12 +76,14 @@ def run_trials(
     job: Job,
     packs: list[Pack],
     datasets: Mapping[str, Dataset],
-    capacity: cluster.Capacity,
-    settings: Mapping[str, Any],
+    capacity: Capacity,
+    cluster: Cluster,
     scratch: Path,
     listen: Listener,
 ) -> None:
-    trainable = tune.with_parameters(trial, job=job, packs=[pickle.dumps(pack) for pack in packs], **datasets)
+    trainable = tune.with_parameters(
+        trial, job=job, threads=cluster.cpus_per_pack, packs=[pickle.dumps(pack) for pack in packs], **datasets
+    )
     tuner = tune.Tuner(
         tune.with_resources(trainable, capacity.request),
         param_space={"pack": tune.grid_search(list(range(len(packs))))},
@@ -69,8 +91,8 @@ def run_trials(
         run_config=tune.RunConfig(
             storage_path=str(scratch / "tune"),
             verbose=0,
-            failure_config=tune.FailureConfig(max_failures=settings["retries"]),
-            callbacks=[Relay(packs, listen, capacity.request, settings["wait_seconds"]), Silent()],
+            failure_config=tune.FailureConfig(max_failures=cluster.retries),
+            callbacks=[Relay(packs, listen, capacity.request, cluster.wait_seconds), Silent()],
         ),
     )
     logging.getLogger("ray").setLevel(logging.CRITICAL)

@@ -1,1 +1,109 @@
-../../params.yaml
+# Every setting of infosweep. Change one and run `dvc repro`: only the runs that it touches are trained.
+# An empty list, [], switches off whatever it sweeps.
+
+seeds: [0, 1, 2] # every setting is trained once for each
+precision: auto # auto: matrix products in bf16 where the hardware has it. fp32: never
+
+data:
+  mnist: bundled # bundled (5,000 digits), download (all 70,000), or a folder of the four IDX files
+  path: "" # your own data, in place of MNIST and Iris: see docs/own-data.md
+  label: "" # its label column, the label array of an .npz, or the .npy file of its labels
+  group: auto # rows with one value of this column stay in one split. auto: any repeating identifier. none: split by row
+  time: "" # the latest rows by this column are the test split, and those before them validation
+  test_path: "" # your own test set, in the form of path
+  drop: [] # columns to leave out
+  keep: [] # columns to keep although they look like identifiers, dates or the label
+  decimal: auto # a table's decimal mark: auto, "." or ","
+  kind: auto # what an array with three axes holds: auto, image or series
+  channels: auto # where an array has them: first, last, or auto for the shorter of those two axes
+  side: 14 # larger images are reduced to this many pixels on their longer side
+  validation: 0.2 # share of examples on which every choice is made
+  test: 0.2 # share on which results are reported, unless the source has its own test set
+  seed: 0 # of the splits and of generated data
+
+cluster: # nothing here changes a run's key
+  address: "" # empty starts Ray on this machine; auto or host:port joins a running cluster
+  cpus_per_pack: 1 # threads of one pack
+  gpus_per_pack: auto # auto: one if the cluster has any. A fraction shares a GPU between packs
+  memory_gb: auto # that one pack may plan for. auto: 1 on a CPU, 8 on a whole GPU
+  max_pack: 256 # runs in one pack
+  retries: 3 # of a pack whose worker is lost
+  wait_seconds: 900 # for an autoscaler to add a fitting node, or for a lost one to return
+  checkpoints: "" # on a cluster, a folder that all nodes share. Without one, a lost pack starts again
+  checkpoint_seconds: 60 # between a pack's checkpoints
+
+vib:
+  enabled: true
+  betas: [0, 1.0e-5, 1.0e-4, 3.0e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0, 2.0] # larger compresses more
+  objective: linear # linear: β·rate. squared: β·rate², which does not jump when labels are deterministic
+  baselines: # the same network and budget without noise; validation picks each one's strength
+    none: [0]
+    weight_decay: [0.1, 0.3, 1.0, 3.0] # decoupled, as in AdamW
+    dropout: [0.1, 0.25, 0.4, 0.55]
+    label_smoothing: [0.01, 0.03, 0.1, 0.3]
+    confidence_penalty: [0.1, 0.5, 1.0, 2.0]
+  betas_2d: [0.001, 0.03, 0.3] # a two-dimensional bottleneck with full covariance
+  betas_vae: [0.1, 0.3, 1.0, 3.0, 10.0] # the unsupervised form
+  hidden: [256, 256] # ReLU layers of the encoder
+  bottleneck: 32 # dimensions of z
+  steps: auto # updates. auto: 2,000, or 8 epochs if that is more
+  batch: 100
+  learning_rate: 0.002 # of Adam
+  final_rate_share: 0.2 # the learning rate decays exponentially to this share of itself
+  momentum: 0.9 # Adam's first beta
+  second_momentum: 0.99 # and its second. At 0.999 and a constant rate, late spikes in the loss scatter the rates
+  initial_scale: 1.0 # of the encoder's starting weights, as a multiple of Xavier's
+  averaging: 0.99 # decay of the running average of the weights, which is what gets evaluated
+  train_samples: 1 # of z, for each example
+  attacks:
+    epsilons: [0.03, 0.06, 0.1, 0.15, 0.25] # as a share of an input's range
+    steps: 20 # of PGD and of the L2 attack
+    examples: 300 # from the test split
+
+views:
+  enabled: true
+  families: # each with its settings. One that does not apply to the data is left out
+    augment: [0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6] # strength of crop, jitter and noise together
+    crop: [0, 0.1, 0.25, 0.6, 1.5] # 1 shifts by up to half the image and stretches by up to 2
+    jitter: [0, 1.0, 1.5, 2.0, 3.0, 8.0] # of each colour channel's contrast and brightness
+    noise: [0, 0.3, 0.6, 1.5, 5.0] # standard deviation
+    patch: [0, 0.1, 0.2, 0.4, 0.8] # distance between two patches, as a share of the image
+    frequency: [0.4, 0.7, 1.2, 3.0] # blur that parts low from high frequencies, in pixels
+    known: [0, 0.1, 1.0, 3.3, 5.3, 8.3, 12.3, 19.3] # true I(v1;v2) in bits; H(y) is added. Pairs by label
+    windows: [0, 0.1, 0.25, 0.5, 0.75] # distance between two windows, as a share of the series
+    mask: [0, 0.1, 0.3, 0.5, 0.7, 0.95] # share of a table's cells swapped for other rows'
+    columns: [1.0, 0.75, 0.5, 0.25, 0.1] # share of a table's columns in each view
+    scenes: [digit, position, background, digit+position, digit+background, digit+position+background] # shared
+    colour: [rgb, ydbdr, lab, hsv, whitened] # channel 1 against 2 and 3. Also: yiq, opponent, xyz
+    learned: [rgb unsupervised, rgb supervised, rgb semi, ydbdr unsupervised, ydbdr supervised, ydbdr semi]
+    channels: [raw, whitened, raw unsupervised, raw supervised, raw semi] # of a series, fixed or learned
+  custom: {} # your own families, such as  flip: {function: "my_views:flip", settings: [0.1, 0.5]}
+  encoder: mlp # or conv
+  hidden: 256
+  code: 32 # dimensions of the representation that is probed
+  steps: 400
+  batch: 256
+  learning_rate: 0.001 # of Adam
+  temperature: 0.1
+  pairs: 1000 # K of the held-out I_NCE, which cannot pass log2 K
+  labels: 500 # all the training labels that a probe or a generator may see
+  label_counts: [50, 150] # smaller counts to probe with as well
+  validation_labels: 500 # all the labels that a choice may see
+  generator_steps: 400
+  generator_mi_weight: 0.2 # of I_NCE beside the two cross-entropies, when semi-supervised
+
+ei:
+  enabled: true
+  networks: # no biases, squared error, plain SGD. `control` adds a sigmoid network on shuffled labels
+    iris: { data: iris, hidden: [5, 5], batch: 10, steps: 40000, checkpoints: 20, activations: [sigmoid, tanh, relu], control: false }
+    mnist: { data: small, hidden: [6, 6, 6], batch: 50, steps: 250000, checkpoints: 16, activations: [sigmoid, tanh, relu], control: true }
+    mnist-shallow: { data: small, hidden: [6], batch: 50, steps: 250000, checkpoints: 16, activations: [sigmoid], control: false }
+    mnist-deep: { data: small, hidden: [6, 6, 6, 6, 6], batch: 50, steps: 250000, checkpoints: 16, activations: [sigmoid], control: false }
+  spacing: quadratic # of the checkpoints: closer early on, or linear
+  examples: 25000 # of the training split, at most
+  learning_rate: 0.01
+  bins: 8
+  overflow: clip # a ReLU output past its range: clip it into the last bin, or drop the sample as the paper's code does
+  tolerance: 0.02 # standard error of whole EI, in bits
+  edge: { bins: [8, 16, 32, 64], reach: 8.0, points: 801 } # one edge, at weights from 0 to reach
+  manifold: { bins: 64, reach: 10.0, points: 31 } # two inputs and a sigmoid; 0 points switches it off

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from pipeline.layout import REPORTS, STUDIES, study_lock
+from pipeline.layout import REPORTS, study_lock
 from pipeline.run import Row
+from pipeline.studies import STUDIES
 from pipeline.tracking import database, outbox, trouble
 from pipeline.tracking.tracker import Tracker
 
@@ -63,12 +64,9 @@ class LiveTracking:
         self.news.put(None)
         self.thread.join(5 if kind is KeyboardInterrupt else None)
 
-    def running(self, key: str, curve: list[Row]) -> None:
-        if self.news.qsize() < BACKLOG:
+    def watch(self, key: str, curve: list[Row] | None) -> None:
+        if curve is None or self.news.qsize() < BACKLOG:
             self.news.put((key, curve))
-
-    def finished(self, key: str) -> None:
-        self.news.put((key, None))
 
     def _work(self) -> None:
         try:

@@ -3,7 +3,8 @@
 import json
 from urllib.parse import quote, urlencode
 
-from pipeline.tracking.outbox import Sweep, name_of
+from pipeline.run import name_of
+from pipeline.tracking.outbox import Sweep
 
 
 def member_tag(sweep: Sweep) -> str:

@@ -9,15 +9,11 @@ from typing import Any
 
 from pipeline.files import read_json, replacing, write_json
 from pipeline.fingerprint import DIGEST_GLOB, digest
-from pipeline.layout import RESULTS, STUDIES, home, state
+from pipeline.layout import RESULTS, home, state
+from pipeline.studies import STUDIES
 
 # study, id, code, data, settings, comparison, runs by key, and, once every run has a result, headline.
 Sweep = dict[str, Any]
-
-
-def name_of(sweep: Sweep) -> str:
-    """As MLflow and `dvc exp show` give it."""
-    return sweep["id"][:8]
 
 
 def folder_of(sweep: Sweep) -> Path:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.run import Result, Row
+from pipeline.layout import store_folder
+from pipeline.run import Result, Row, name_of
 from pipeline.sweep.store import Store
 from pipeline.tracking import database, links, outbox
 
@@ -26,7 +27,7 @@ class Entry:
 
 class Tracker:
     def __init__(self, sweep: outbox.Sweep) -> None:
-        self.sweep, self.store = sweep, Store(sweep["study"])
+        self.sweep, self.store = sweep, Store(store_folder(sweep["study"]))
         self.client, artifacts = database.open_client()
         name = database.experiment_name(sweep["study"])
         if experiment := self.client.get_experiment_by_name(name):
@@ -42,7 +43,7 @@ class Tracker:
         self.parent = parent or self._create(_title(sweep, current=False), {"sweep": sweep["id"]})
         self.children = self._entries(f"tags.code = '{sweep['code']}'", "key")
         if not self.parent.finished:
-            self._log(self.parent, [], dict(_flat(sweep["settings"])) | sweep["data"])
+            self._log(self.parent, [], sweep["settings"] | sweep["data"])
 
     def running(self, key: str, curve: list[Row]) -> None:
         entry = self._child(key)
@@ -134,7 +135,7 @@ class Tracker:
         self.client.log_batch(
             entry.run_id,
             metrics,
-            [Param(name, _text(value)) for name, value in (params or {}).items() if value not in (None, "")],
+            [Param(name, _text(value)) for name, value in _flat(params or {}) if value not in (None, "")],
             [RunTag(name, _text(value)) for name, value in (tags or {}).items() if value != ""],
         )
 
@@ -142,7 +143,7 @@ class Tracker:
 def _title(sweep: outbox.Sweep, current: bool) -> str:
     """MLflow's list cuts a name short, so what matters most comes first, and the DVC experiments that ran it last."""
     mark = ["(current)"] if current else []
-    return " ".join([sweep["study"], "sweep", *mark, outbox.name_of(sweep), *sweep.get("experiments", [])[:3]])
+    return " ".join([sweep["study"], "sweep", *mark, name_of(sweep), *sweep.get("experiments", [])[:3]])
 
 
 def _final(result: Result) -> Row:

@@ -5,7 +5,8 @@ import socket
 import sys
 
 from pipeline.errors import UserError
-from pipeline.layout import STUDIES, home
+from pipeline.layout import home
+from pipeline.studies import STUDIES
 from pipeline.tracking import database, delivery, links, outbox, trouble
 
 
@@ -40,5 +41,5 @@ def serve(port: int) -> None:
         "MLFLOW_BACKEND_STORE_URI": client.tracking_uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
-    command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    command = ["-P", "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     os.execve(sys.executable, [sys.executable, *command, "--uvicorn-opts", "--log-level warning"], environment)

@@ -1,6 +1,39 @@
 """The variational information bottleneck (Alemi et al. 2017)."""
 
-from pipeline.vib.bottleneck import Bottleneck, vib_loss
-from pipeline.vib.predictor import load
+from typing import TYPE_CHECKING
+
+from pipeline.deferred import Code, on_demand
+from pipeline.study import Comparison, Study
+from pipeline.vib.settings import Settings
+
+if TYPE_CHECKING:
+    from pipeline.vib.bottleneck import Bottleneck, vib_loss
+    from pipeline.vib.predictor import load
 
 __all__ = ["Bottleneck", "load", "vib_loss"]
+__getattr__ = on_demand(
+    Bottleneck="pipeline.vib.bottleneck", vib_loss="pipeline.vib.bottleneck", load="pipeline.vib.predictor"
+)
+
+STUDY = Study(
+    "vib",
+    "How hard should a representation be compressed?",
+    Settings,
+    plan=Code("pipeline.vib.study:plan"),
+    compute=Code("pipeline.vib.runs:compute"),
+    summarise=Code("pipeline.vib.study:summarise"),
+    section=Code("pipeline.report.vib:section"),
+    comparison=Comparison(
+        "The β sweep, best on validation first",
+        "params.method = 'vib'",
+        ("beta", "seed"),
+        ("val_error", "test_error", "rate_bits", "izy_bits"),
+        lowest_first=True,
+    ),
+    files=(
+        *(f"{name}.csv" for name in ("chosen", "classes", "ellipses", "robustness", "vib_2d", "vae")),
+        "vae.npz",
+        "model.safetensors",
+    ),
+    figures=("sweep", "plane", "robustness", "ellipses", "vae"),
+)

@@ -13,6 +13,7 @@ from pipeline.vib.model import Model
 from pipeline.vib.train import label_values, log_softmax
 
 GRADIENT_SAMPLES = 4  # fresh at every step of PGD; FGSM has one step, and takes SAMPLES
+REACH = 2.5  # radii that all of PGD's steps add up to, so that it can cross the ball
 STANDARDISED_RANGE = 4.0  # standard deviations that count as the range of an input that is no pixel
 
 
@@ -38,9 +39,9 @@ def perturb(
     model: Model, x: Tensor, y: Tensor, seeds: Seeds, attack: str, radius: float, steps: int, dtype: torch.dtype
 ) -> Tensor:
     """x moved by at most `radius`. Gradients are averaged over the noise in z, which would otherwise mask them."""
-    steps, stride, samples = (
-        (1, radius, SAMPLES) if attack == "fgsm" else (steps, 2.5 * radius / steps, GRADIENT_SAMPLES)
-    )
+    stride, samples = REACH * radius / steps, GRADIENT_SAMPLES
+    if attack == "fgsm":
+        steps, stride, samples = 1, radius, SAMPLES
     low, high = x - radius, x + radius
     if model.image:
         low, high = low.clamp_(min=0), high.clamp_(max=1)
@@ -55,7 +56,8 @@ def perturb(
         if attack == "l2":
             gradient = gradient.float()
             if model.image:  # spend none of the stride on pixels that cannot move
-                gradient = gradient * (gradient.sign().add_(attacked, alpha=2).sub_(1).abs_().lt_(2))
+                room = torch.where(gradient > 0, 1 - attacked, attacked)
+                gradient.masked_fill_(room <= 0, 0)
             change = attacked.addcdiv_(gradient, _norm(gradient), value=stride).sub_(x)
             attacked = change.mul_((radius / _norm(change)).clamp_(max=1)).add_(x)
         else:

@@ -1,7 +1,6 @@
 """A pack of encoder-decoder networks. VIB, its baselines and the β-VAE are all this one model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -10,38 +9,9 @@ from pipeline.data.dataset import Dataset
 from pipeline.pack.layers import MLP
 from pipeline.pack.random import Seeds
 from pipeline.vib.bottleneck import Posterior, head_size
+from pipeline.vib.settings import Design, Member
 
 STOCHASTIC = ("vib", "vib_2d", "vae")
-
-
-@dataclass(frozen=True)
-class Design:
-    """What the members of a pack share. params.yaml explains each setting."""
-
-    task: str  # classify, embed (two dimensions, full covariance) or reconstruct
-    hidden: Sequence[int]
-    bottleneck: int
-    steps: int
-    batch: int = 100
-    learning_rate: float = 1e-3
-    final_rate_share: float = 1.0
-    momentum: float = 0.9
-    second_momentum: float = 0.999
-    initial_scale: float = 1.0
-    averaging: float = 0.99
-    train_samples: int = 1
-    squared_rate: bool = False
-    precision: str = "auto"
-    epsilons: Sequence[float] = ()
-    attack_steps: int = 20
-    attack_examples: int = 500
-
-
-@dataclass(frozen=True)
-class Member:
-    method: str  # one of STOCHASTIC, or a baseline
-    strength: float  # β, or the baseline's own knob
-    seed: int
 
 
 class Model(nn.Module):

@@ -14,7 +14,8 @@ from pipeline.run import Result, Run
 from pipeline.vib.attacks import robustness
 from pipeline.vib.bottleneck import Posterior
 from pipeline.vib.evaluate import classification, posteriors
-from pipeline.vib.model import Design, Member, Model
+from pipeline.vib.model import Model
+from pipeline.vib.settings import Design, Member
 from pipeline.vib.train import distortion, train
 
 ELLIPSES = 300
@@ -23,20 +24,18 @@ RECONSTRUCTED_EXAMPLES = 2000
 EXPLODED = 10  # times the NLL of a uniform guess. Adam's steps are bounded, so weights explode without reaching NaN
 
 
-def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
-    design, members = Design(**runs[0].shared), [Member(**run.own) for run in runs]
+def compute(data: Dataset, runs: Sequence[Run[Design, Member]], loop: Loop) -> list[Result]:
+    design, members = runs[0].shared, [run.own for run in runs]
     model = train(data, design, members, loop)
     seeds = Seeds([member.seed for member in members], loop.device)
     with torch.no_grad():
         results = (_reconstructors if design.task == "reconstruct" else _classifiers)(model, data, seeds, loop)
         if design.task == "embed":
             _add_ellipses(results, model, data, loop)
-    if design.epsilons:
-        split = data.test.head(design.attack_examples)
+    if (attacks := design.attacks) and attacks.epsilons:
+        split = data.test.head(attacks.examples)
         x, y = loop.tensor(split.x), loop.tensor(split.y)
-        for result, rows in zip(
-            results, robustness(model, x, y, seeds, design.epsilons, design.attack_steps, loop.dtype)
-        ):
+        for result, rows in zip(results, robustness(model, x, y, seeds, attacks.epsilons, attacks.steps, loop.dtype)):
             result.tables["robustness"] = rows
 
     finite = finite_members(*model.parameters())

@@ -1,90 +1,71 @@
 """The VIB study's plan of runs, its choices and its tables."""
 
-import io
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pipeline.data.dataset import Dataset
-from pipeline.run import Comparison, Finished, Row, Run, Summary
+from pipeline.files import npz_bytes
+from pipeline.run import Finished, Run, Summary
 from pipeline.seeds import best_setting, whole_settings
+from pipeline.settings import Common, fields_of
 from pipeline.vib.model import STOCHASTIC
 from pipeline.vib.predictor import serialise
 from pipeline.vib.runs import PICTURES
+from pipeline.vib.settings import Design, Member, Settings, Training
 
-TRAINING = (
-    "hidden",
-    "bottleneck",
-    "batch",
-    "learning_rate",
-    "final_rate_share",
-    "momentum",
-    "second_momentum",
-    "initial_scale",
-    "averaging",
-    "train_samples",
-)
 AUTO_STEPS, AUTO_EPOCHS = 2000, 8
-COMPARISON = Comparison(
-    "The β sweep, best on validation first",
-    "params.method = 'vib'",
-    ("beta", "seed"),
-    ("val_error", "test_error", "rate_bits", "izy_bits"),
-    lowest_first=True,
-)
+ASIDE = ("vib_2d", "vae")  # methods with a table of their own
+# Rough costs on one core, by which packs are balanced.
+WEIGHT_SECONDS, STEP_SECONDS = 3e-9, 4e-4  # of a weight in a step, and of a step whatever its pack
+ATTACKED_A_STEP = 50  # examples whose gradient costs as much as a training step
 
 
-def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run]:
-    settings, data = params["vib"], datasets["main"]
-    steps = settings["steps"]
+def plan(settings: Settings, common: Common, datasets: Mapping[str, Dataset]) -> list[Run[Design, Member]]:
+    data, steps = datasets["main"], settings.steps
     if steps == "auto":
-        steps = max(AUTO_STEPS, AUTO_EPOCHS * len(data.train.y) // settings["batch"])
-    common = {name: settings[name] for name in TRAINING} | {
-        "steps": steps,
-        "squared_rate": settings["objective"] == "squared",
-        "precision": params["precision"],
-    }
-    attacks = settings["attacks"]
-    classify = common | {
-        "task": "classify",
-        "epsilons": attacks["epsilons"],
-        "attack_steps": attacks["steps"],
-        "attack_examples": attacks["examples"],
-    }
+        steps = max(AUTO_STEPS, AUTO_EPOCHS * len(data.train.y) // settings.batch)
+    design = Design(**fields_of(Training, settings), task="classify", steps=steps, precision=common.precision)
+    attacked = dataclasses.replace(design, attacks=settings.attacks)
     sweeps = [
-        ("vib", settings["betas"], classify),
-        *((method, strengths, classify) for method, strengths in settings["baselines"].items()),
-        ("vib_2d", settings["betas_2d"], common | {"task": "embed", "bottleneck": 2}),
-        ("vae", settings["betas_vae"], common | {"task": "reconstruct"}),
+        ("vib", settings.betas, attacked),
+        *((method, strengths, attacked) for method, strengths in vars(settings.baselines).items()),
+        ("vib_2d", settings.betas_2d, dataclasses.replace(design, task="embed", bottleneck=2)),
+        ("vae", settings.betas_vae, dataclasses.replace(design, task="reconstruct")),
     ]
-    sizes = [data.features, *settings["hidden"], 2 * settings["bottleneck"]]
-    weights = sum(a * b for a, b in pairwise(sizes))
-    attack_steps = len(attacks["epsilons"]) * attacks["steps"] * attacks["examples"] / 50
-    evaluated = max(len(data.test.y), len(data.val.y)) * (6 * settings["bottleneck"] + 4 * len(data.classes))
     return [
-        Run(
-            name=f"{method} {'β=' * (method in STOCHASTIC)}{strength:g} seed {seed}".replace("none 0 ", "none "),
-            dataset="main",
-            shared=shared,
-            own={"method": method, "strength": strength, "seed": seed},
-            seconds=3e-9 * weights * (steps * (1 + (method == "vae")) + attack_steps * (shared is classify)),
-            pack_seconds=4e-4 * steps,
-            memory=32 * weights + 4 * evaluated + 32 * attacks["examples"] * sum(sizes),
-        )
+        _run(shared, Member(method, strength, seed), settings, data)
         for method, strengths, shared in sweeps
         for strength in strengths
-        for seed in params["seeds"]
+        for seed in common.seeds
     ]
 
 
-def describe(run: Run) -> Row:
-    """The columns that name a run, in tables and in MLflow."""
-    method, strength = run.own["method"], run.own["strength"]
-    return {"method": method, "beta": strength if method in STOCHASTIC else None, **run.own}
+def _run(design: Design, member: Member, settings: Settings, data: Dataset) -> Run[Design, Member]:
+    if member.method in STOCHASTIC:
+        beta, setting = member.strength, f"{member.method} β={member.strength:g}"
+    else:
+        beta, setting = None, "none" if member.method == "none" else f"{member.method} {member.strength:g}"
+    sizes = [data.features, *settings.hidden, 2 * settings.bottleneck]
+    weights = sum(inputs * outputs for inputs, outputs in pairwise(sizes))
+    steps = 2.0 * design.steps if design.task == "reconstruct" else design.steps  # its decoder mirrors the encoder
+    if attacks := design.attacks:
+        steps += len(attacks.epsilons) * attacks.steps * attacks.examples / ATTACKED_A_STEP
+    evaluated = max(len(data.test.y), len(data.val.y)) * (6 * settings.bottleneck + 4 * len(data.classes))
+    return Run(
+        name=f"{setting} seed {member.seed}",
+        columns={"method": member.method, "beta": beta, **vars(member)},
+        dataset="main",
+        shared=design,
+        own=member,
+        seconds=WEIGHT_SECONDS * weights * steps,
+        pack_seconds=STEP_SECONDS * design.steps,
+        memory=32 * weights + 4 * evaluated + 32 * settings.attacks.examples * sum(sizes),
+    )
 
 
 def recommend(sweep: pd.DataFrame, validation_examples: int) -> pd.DataFrame:
@@ -99,18 +80,16 @@ def recommend(sweep: pd.DataFrame, validation_examples: int) -> pd.DataFrame:
     return best_setting(close, "beta", "val_rate_bits")
 
 
-def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], params: Mapping[str, Any]) -> Summary:
+def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], settings: Settings) -> Summary:
     data = datasets["main"]
-    rows = [describe(f.run) | {"diverged": f.result.diverged} | f.result.metrics for f in finished]
+    rows = [item.row for item in finished]
     everything = whole_settings(pd.DataFrame(rows), ["method", "strength"])
-    summary = Summary([row for row in rows if row["method"] not in ("vib_2d", "vae")])
-    for method in ("vib_2d", "vae"):
+    summary = Summary([row for row in rows if row["method"] not in ASIDE])
+    for method in ASIDE:
         summary.tables[method] = [row for row in rows if row["method"] == method]
 
     def collect(name: str, positions: Sequence[int]) -> None:
-        summary.tables[name] = [
-            describe(finished[i].run) | row for i in positions for row in finished[i].result.tables.get(name, [])
-        ]
+        summary.tables[name] = [row for index in positions for row in finished[index].table(name)]
 
     first_seeds = everything.groupby(["method", "strength"]).head(1)
     collect("robustness", list(everything.index))
@@ -118,12 +97,11 @@ def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], par
     if len(autoencoders := first_seeds[first_seeds["method"] == "vae"]):
         arrays = [finished[i].arrays() for i in autoencoders.index]
         stacked = {name: np.stack([member[name] for member in arrays]) for name in ("reconstructions", "samples")}
-        buffer = io.BytesIO()
-        np.savez(buffer, betas=autoencoders["strength"].to_numpy(), inputs=data.test.x[:PICTURES], **stacked)  # type: ignore[arg-type]
-        summary.files["vae.npz"] = buffer.getvalue()
+        shown = {"betas": autoencoders["strength"].to_numpy(), "inputs": data.test.x[:PICTURES]}
+        summary.files["vae.npz"] = npz_bytes(shown | stacked)
 
     chosen = {}
-    for method, sweep in everything[~everything["method"].isin(["vib_2d", "vae"])].groupby("method", sort=False):
+    for method, sweep in everything[~everything["method"].isin(ASIDE)].groupby("method", sort=False):
         chosen[method] = best_setting(sweep, "strength", "val_error")
         summary.headline[f"{method}_test_error"] = chosen[method]["test_error"].mean()
     if "vib" in chosen:

@@ -11,10 +11,12 @@ from torch.nn import functional
 
 from pipeline.data.dataset import Dataset
 from pipeline.pack.adam import Adam
+from pipeline.pack.layers import Linear
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.random import Batches, Seeds, take
 from pipeline.vib.bottleneck import rate_penalty
-from pipeline.vib.model import STOCHASTIC, Design, Member, Model
+from pipeline.vib.model import STOCHASTIC, Model
+from pipeline.vib.settings import Design, Member
 
 AVERAGE_EVERY = 5  # steps. The average is as good, and a pass over all weights is dear
 CURVE_POINTS = 10
@@ -44,7 +46,7 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop) 
     seeds = Seeds([member.seed for member in members], loop.device)
 
     def strengths(*methods: str) -> Tensor | None:
-        values = [member.strength * (member.method in methods) for member in members]
+        values = [member.strength if member.method in methods else 0.0 for member in members]
         return torch.tensor(values, device=loop.device).view(-1, 1, 1) if any(values) else None
 
     beta, decay, dropout = strengths(*STOCHASTIC), strengths("weight_decay"), strengths("dropout")
@@ -53,6 +55,7 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop) 
     model = Model(data, design, members, seeds)
     average = copy.deepcopy(model).requires_grad_(False)
     weights: list[Tensor] = list(model.parameters())
+    matrices = [layer.weight for layer in model.modules() if isinstance(layer, Linear)]
     averaged: list[Tensor] = list(average.parameters())
     optimiser = Adam(weights, betas=(design.momentum, design.second_momentum))
     inputs, labels = loop.tensor(data.train.x).flatten(1), loop.tensor(data.train.y)
@@ -78,13 +81,13 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop) 
                 fit = fit + confidence * (log_q.exp() * log_q).sum(-1)
         loss = fit.mean((1, 2))
         if beta is not None:
-            loss = loss + rate_penalty(posterior.rate(), beta.flatten(), design.squared_rate)
+            loss = loss + rate_penalty(posterior.rate(), beta.flatten(), design.objective == "squared")
 
         rate = design.learning_rate * design.final_rate_share ** (step / design.steps)
         loss.sum().backward()  # members share no weights, so each gets the gradient of its own loss
         with torch.no_grad():
             if decay is not None:
-                for weight in weights[::2]:  # decoupled, as in AdamW; biases are spared
+                for weight in matrices:  # decoupled, as in AdamW; biases are spared
                     weight.mul_(1 - rate * decay)
             optimiser.step(rate)
             if (design.steps - 1 - step) % AVERAGE_EVERY == 0:

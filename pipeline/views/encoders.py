@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from torch import Tensor, nn
 
@@ -11,33 +10,10 @@ from pipeline.pack.adam import Adam
 from pipeline.pack.layers import MLP, ConvNet
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.random import Seeds
+from pipeline.views.settings import Design
 
 CONV_CHANNELS = (16, 32)
 CURVE_POINTS = 10
-
-
-@dataclass(frozen=True)
-class Design:
-    """What the members of a pack share. params.yaml explains each setting."""
-
-    family: str
-    steps: int
-    encoder: str = "mlp"
-    hidden: int = 256
-    code: int = 32
-    batch: int = 256
-    learning_rate: float = 1e-3
-    temperature: float = 0.1
-    precision: str = "auto"
-    pairs: int = 1000
-    labels: int = 500
-    label_counts: Sequence[int] = ()
-    validation_labels: int = 500
-    generator_steps: int = 0  # 0 for views that are not learned
-    generator_mi_weight: float = 0.2
-    function: str = ""  # a user's family
-    shared_encoder: bool | None = None
-    version: str = ""  # of that function's code, with its setting: views of two shapes cannot share a pack
 
 
 class Encoders(nn.Module):

@@ -1,95 +1,165 @@
-"""Every kind of view behind one interface."""
+"""Every kind of view behind one interface, and one record for each."""
 
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError
 from pipeline.views import augment, known, scenes, splits
+from pipeline.views.settings import ChannelSplit, Custom, Shared
 
 Pair = tuple[Tensor, Tensor]
-Draw = Callable[[Tensor, Generator], Pair]
-
-AUGMENTATIONS = {f.__name__: f for f in (augment.augment, augment.crop, augment.jitter, augment.noise, augment.mask)}
-CHANNEL_SPLITS = ("colour", "learned", "channels")
+Change = Callable[[Tensor], Tensor]
 STATISTICS_EXAMPLES = 5000
+MAX_LEARNED_CHANNELS = 64
 
 
 @dataclass(frozen=True)
 class Views:
-    """One family at one setting. Both functions take a batch of prepared examples."""
+    """One family at one setting. Its functions take a batch of prepared examples."""
 
-    draw: Draw
+    draw: Callable[[Tensor, Generator], Pair]
     whole: Callable[[Tensor, Generator], tuple[Tensor, ...]]  # what the probe's encoders see: one input for each
     tasks: Callable[[Tensor, Generator], dict[str, Tensor]] = lambda x, generator: {}  # labels that `whole` drew
+    true_bits: float | None = None  # I(v1;v2), where it is known
 
 
-def prepare(family: str, setting: Any, train: Tensor) -> Callable[[Tensor], Tensor]:
-    """What a fixed split does to every example, once. Its scaling is fitted on the training split."""
-    if family == "columns":
-        return lambda x: splits.columns(x, setting)
-    if family not in ("frequency", *CHANNEL_SPLITS):
-        return lambda x: x
+@dataclass(frozen=True)
+class Examples:
+    """One split of a dataset, on the device."""
 
-    def convert(x: Tensor) -> Tensor:
-        return splits.bands(x, setting) if family == "frequency" else splits.to_space(x, setting.split()[0])
+    x: Tensor
+    y: Tensor
+    data: Dataset
 
+
+@dataclass(frozen=True)
+class Need:
+    words: str
+    is_met: Callable[[Dataset], bool]
+
+
+@dataclass(frozen=True)
+class Family:
+    views: Callable[[Any, Examples], Views]  # at a setting
+    needs: Need = Need("any data", lambda data: True)
+    stand_in: str = "main"  # the dataset that it runs on beside MNIST
+    prepare: Callable[[Any, Tensor], Change] = lambda setting, train: lambda x: x  # done to every example, once
+    ordered: bool = True  # its settings run from much shared to little, or back
+    instrument: bool = False  # it explains, and is never recommended
+    splits_channels_of: str = ""  # colour or series
+
+
+def _two_draws(one: Callable[[Tensor, float, Generator], Tensor], strength: float, examples: Examples) -> Views:
+    return Views(lambda x, g: (one(x, strength, g), one(x, strength, g)), lambda x, g: (x,))
+
+
+def _apart(distance: float, examples: Examples) -> Views:
+    return Views(lambda x, g: augment.apart(x, distance, g), lambda x, g: augment.apart(x, 0, None)[:1])
+
+
+def _halves(setting: Any, examples: Examples) -> Views:
+    def parts(x: Tensor, generator: Generator) -> Pair:
+        first = 1 if isinstance(setting, ChannelSplit) else x.shape[1] // 2
+        return x[:, :first], x[:, first:]
+
+    return Views(parts, parts)
+
+
+def _scenes(shared: Shared, examples: Examples) -> Views:
+    backgrounds = torch.tensor(examples.data.backgrounds, device=examples.x.device)
+    return Views(
+        lambda x, g: scenes.pair(x, shared.factors, g, backgrounds),
+        lambda x, g: (scenes.render(x, scenes.factors(x, backgrounds, g), backgrounds, g),),
+        lambda x, g: scenes.factors(x, backgrounds, g),
+    )
+
+
+def _known(bits: float, examples: Examples) -> Views:
+    """The only views that see labels."""
+    labels = examples.data.train.y
+    pairs = known.KnownPairs(examples.x, examples.y, np.bincount(labels) / len(labels), bits)
+    return Views(lambda x, g: pairs.draw(len(x), g), lambda x, g: (known.with_bits(x, g),), true_bits=pairs.true_bits)
+
+
+def _standardised(convert: Change, train: Tensor, decorrelate: bool = False) -> Change:
     pixels = convert(train[:STATISTICS_EXAMPLES]).transpose(0, 1).flatten(1)
-    mean, matrix = splits.whitener(pixels, decorrelate=setting == "whitened")
+    mean, matrix = splits.whitener(pixels, decorrelate)
     return lambda x: splits.mix(matrix, convert(x) - mean.view(-1, *[1] * (x.ndim - 2))).contiguous()
 
 
-def views(family: str, setting: Any, backgrounds: Tensor | None = None) -> Views:
-    """The families that need no label."""
-    if family in AUGMENTATIONS:
-        one = AUGMENTATIONS[family]
-        return Views(lambda x, g: (one(x, setting, g), one(x, setting, g)), lambda x, g: (x,))
-    if family in ("patch", "windows"):
-        return Views(lambda x, g: augment.apart(x, setting, g), lambda x, g: augment.apart(x, 0, None)[:1])
-    if family == "scenes" and backgrounds is not None:
-        return Views(
-            lambda x, g: scenes.pair(x, setting, g, backgrounds),
-            lambda x, g: (scenes.render(x, scenes.factors(x, backgrounds, g), backgrounds, g),),
-            lambda x, g: scenes.factors(x, backgrounds, g),
-        )
-    if family == "control":
-        return Views(lambda x, g: (x, x), lambda x, g: (x,))
-
-    def halves(x: Tensor, generator: Generator) -> Pair:
-        first = 1 if family in CHANNEL_SPLITS else x.shape[1] // 2
-        return x[:, :first], x[:, first:]
-
-    return Views(halves, halves)
+def _in_space(split: ChannelSplit, train: Tensor) -> Change:
+    whiten = split.space == "whitened" and not split.objective  # a generator ends in a whitening of its own
+    return _standardised(partial(splits.to_space, space=split.space), train, whiten)
 
 
-def known_views(pairs: known.KnownPairs) -> Views:
-    return Views(lambda x, g: pairs.draw(len(x), g), lambda x, g: (known.with_bits(x, g),))
+def _in_bands(sigma: float, train: Tensor) -> Change:
+    return _standardised(partial(splits.bands, sigma=sigma), train)
 
 
-def custom_views(function: str, setting: Any, shared_encoder: bool | None, example: Tensor) -> Views:
-    """`function` is module:name, and maps (batch, setting, generator) to two views."""
-    module, name = function.split(":")
-    make = getattr(importlib.import_module(module), name)
+IMAGES = Need("images", lambda data: data.kind == "image")
+COLOURS = Need("colour images", lambda data: data.kind == "image" and data.shape[0] == 3)
+SERIES = Need("series", lambda data: data.kind == "series")
+CHANNELS = Need(
+    f"series of 2 to {MAX_LEARNED_CHANNELS} channels",
+    lambda data: data.kind == "series" and 2 <= data.shape[0] <= MAX_LEARNED_CHANNELS,
+)
+TABLE = Need("a table", lambda data: data.kind == "table")
+DIGITS = Need("the built-in digits", lambda data: data.backgrounds is not None)
+COLOUR_SPLIT = Family(_halves, COLOURS, "coloured", _in_space, ordered=False, splits_channels_of="colour")
+FAMILIES = {
+    "augment": Family(partial(_two_draws, augment.augment), IMAGES),
+    "crop": Family(partial(_two_draws, augment.crop), IMAGES),
+    "jitter": Family(partial(_two_draws, augment.jitter), IMAGES, "coloured"),
+    "noise": Family(partial(_two_draws, augment.noise)),
+    "patch": Family(_apart, IMAGES),
+    "frequency": Family(_halves, IMAGES, prepare=_in_bands),
+    "known": Family(_known, instrument=True),
+    "windows": Family(_apart, SERIES, "regimes"),
+    "mask": Family(partial(_two_draws, augment.mask), TABLE),
+    "columns": Family(_halves, TABLE, prepare=lambda share, train: partial(splits.columns, share=share)),
+    "scenes": Family(_scenes, DIGITS, ordered=False, instrument=True),
+    "colour": COLOUR_SPLIT,
+    "learned": COLOUR_SPLIT,
+    "channels": Family(_halves, CHANNELS, "mixtures", _in_space, ordered=False, splits_channels_of="series"),
+    "control": Family(lambda setting, examples: Views(lambda x, g: (x, x), lambda x, g: (x,)), instrument=True),
+}
+
+
+def family_of(name: str, custom: Custom | None) -> Family:
+    return Family(partial(_custom, custom)) if custom else FAMILIES[name]
+
+
+def _custom(custom: Custom, setting: Any, examples: Examples) -> Views:
+    """The user's function maps (batch, setting, generator) to two views."""
+    make, example = custom.function.load(), examples.x[:8]
 
     def draw(x: Tensor, generator: Generator) -> Pair:
-        # The copy lets the function work in place; the seed covers its use of the global generator.
-        with torch.random.fork_rng([x.device] if x.is_cuda else []):
+        # The copy lets the function work in place; the seeds cover its use of the global generators.
+        state = np.random.get_state()
+        with torch.random.fork_rng(range(torch.cuda.device_count()) if x.is_cuda else []):
             torch.manual_seed(generator.initial_seed() + 1)
             np.random.seed(generator.initial_seed())
-            pair = make(x.clone(), setting, generator)
+            try:
+                pair = make(x.clone(), setting, generator)
+            finally:
+                np.random.set_state(state)
         if not (isinstance(pair, tuple | list) and len(pair) == 2 and all(_is_batch(view, x) for view in pair)):
-            raise UserError(f"{function} must return two tensors, each with a row for every example of the batch")
+            raise UserError(
+                f"{custom.function} must return two tensors, each with a row for every example of the batch"
+            )
         return pair[0].float(), pair[1].float()
 
     alike = all(view.shape == example.shape for view in draw(example, Generator(example.device).manual_seed(0)))
-    if shared_encoder and not alike:
-        raise UserError(f"{function}: a shared encoder needs views in the shape of the examples")
-    return Views(draw, (lambda x, g: (x,)) if alike and shared_encoder is not False else draw)
+    if custom.shared_encoder and not alike:
+        raise UserError(f"{custom.function}: a shared encoder needs views in the shape of the examples")
+    return Views(draw, (lambda x, g: (x,)) if alike and custom.shared_encoder is not False else draw)
 
 
 def _is_batch(view: Any, x: Tensor) -> bool:

@@ -16,8 +16,9 @@ from pipeline.pack.adam import Adam
 from pipeline.pack.layers import MLP
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.random import Batches, Seeds
-from pipeline.views.encoders import CURVE_POINTS, Design, Encoders
+from pipeline.views.encoders import CURVE_POINTS, Encoders
 from pipeline.views.families import STATISTICS_EXAMPLES
+from pipeline.views.settings import Design
 from pipeline.views.splits import whitener
 
 HIDDEN = 8

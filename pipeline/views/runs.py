@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,11 +13,11 @@ from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.random import Batches, Seeds, generator
 from pipeline.run import Result, Run
-from pipeline.views import families
-from pipeline.views.encoders import Design, Encoders, train
+from pipeline.views.encoders import Encoders, train
+from pipeline.views.families import Examples, family_of
 from pipeline.views.generator import learn_views
-from pipeline.views.known import KnownPairs
 from pipeline.views.probe import probe
+from pipeline.views.settings import Design, Member
 
 HELD_OUT = 5000  # examples of the validation and test splits, at most
 SHARPNESS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5)  # factors on the critic's scores, of which validation picks one
@@ -31,23 +30,12 @@ class Source:
     def __init__(self, data: Dataset, design: Design, settings: Sequence[Any], seeds: Seeds, loop: Loop) -> None:
         self.seeds, self.loop = seeds, loop
         splits = {"train": data.train, "val": data.val.head(HELD_OUT), "test": data.test.head(HELD_OUT)}
-        raw = {name: loop.tensor(split.x) for name, split in splits.items()}
-        backgrounds = None if data.backgrounds is None else loop.tensor(data.backgrounds)
-        self.true_bits: dict[Any, float] = {}
-        examples, views = {}, {}
+        raw = {name: Examples(loop.tensor(split.x), loop.tensor(split.y), data) for name, split in splits.items()}
+        family, examples, views = family_of(design.family, design.custom), {}, {}
         for setting in dict.fromkeys(settings):
-            prepare = families.prepare(design.family, setting, raw["train"])
-            for name, x in raw.items():
-                examples[name, setting] = prepare(x)
-                if design.function:
-                    made = families.custom_views(design.function, setting, design.shared_encoder, raw["train"][:8])
-                elif design.family == "known":
-                    shares = np.bincount(data.train.y) / len(data.train.y)
-                    pairs = KnownPairs(x, loop.tensor(splits[name].y), shares, setting)
-                    made, self.true_bits[setting] = families.known_views(pairs), pairs.true_bits
-                else:
-                    made = families.views(design.family, setting, backgrounds)
-                views[name, setting] = made
+            prepare = family.prepare(setting, raw["train"].x)
+            for name, split in raw.items():
+                examples[name, setting], views[name, setting] = prepare(split.x), family.views(setting, split)
         self.examples = {name: [examples[name, setting] for setting in settings] for name in raw}
         self.views = {name: [views[name, setting] for setting in settings] for name in raw}
 
@@ -70,13 +58,13 @@ class Source:
         return sides
 
 
-def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
-    design = Design(**runs[0].shared)
+def compute(data: Dataset, runs: Sequence[Run[Design, Member]], loop: Loop) -> list[Result]:
+    design = runs[0].shared
     loop.use_precision(design.precision)
-    settings, seeds = ([run.own["setting"] for run in runs], Seeds([run.own["seed"] for run in runs], loop.device))
+    settings, seeds = ([run.own.setting for run in runs], Seeds([run.own.seed for run in runs], loop.device))
     source = Source(data, design, settings, seeds, loop)
     if design.generator_steps:
-        objectives = [setting.split()[1] for setting in settings]
+        objectives = [setting.objective for setting in settings]
         few = loop.tensor(data.train.y[: design.labels])
         apply = learn_views(source.examples["train"], few, len(data.classes), objectives, seeds, design, loop)
         source.examples = {name: apply(examples) for name, examples in source.examples.items()}
@@ -88,17 +76,16 @@ def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
 
     with torch.no_grad():
         results = [Result({}, diverged=not finite) for finite in finite_members(*encoders.parameters())]
-        raw = design.family == "control" and settings[0] == "raw"
-        _add_probes(results, (lambda x: [x.flatten(2)]) if raw else encoders, source, data, design)
+        _add_probes(results, (lambda x: [x.flatten(2)]) if design.raw_input else encoders, source, data, design)
         if design.family != "control":
             _add_information(results, encoders, source, design)
         pictures = source.stacked("draw", "train", slice(design.batch))
-    for index, (result, setting) in enumerate(zip(results, settings)):
+    for index, (result, views) in enumerate(zip(results, source.views["test"])):
         result.arrays = {
             name: view[index, :PICTURES].cpu().numpy() for name, view in zip(("first", "second"), pictures)
         }
-        if setting in source.true_bits:
-            result.metrics["true_bits"] = source.true_bits[setting]
+        if views.true_bits is not None:
+            result.metrics["true_bits"] = views.true_bits
     return results
 
 

@@ -23,12 +23,11 @@ def render(digits: Tensor, drawn: dict[str, Tensor], backgrounds: Tensor, genera
     return canvas.scatter_add_(1, pixels, digits.flatten(1)).clamp_(max=1).view(-1, 1, side, side)
 
 
-def pair(x: Tensor, shared: str, generator: Generator, backgrounds: Tensor) -> tuple[Tensor, Tensor]:
-    """`shared` names factors, joined by +. A shared digit is the same image, so no label is used."""
-    names = shared.split("+")
+def pair(x: Tensor, shared: tuple[str, ...], generator: Generator, backgrounds: Tensor) -> tuple[Tensor, Tensor]:
+    """A shared digit is the same image, so no label is used."""
     first, second = factors(x, backgrounds, generator), factors(x, backgrounds, generator)
-    second |= {name: first[name] for name in names if name in first}
+    second |= {name: first[name] for name in shared if name in first}
     # Drawn with replacement, so that the two digits are independent.
     others = torch.randint(len(x), (len(x),), generator=generator, device=x.device)
-    digits = x if "digit" in names else x.index_select(0, others)
+    digits = x if "digit" in shared else x.index_select(0, others)
     return render(x, first, backgrounds, generator), render(digits, second, backgrounds, generator)

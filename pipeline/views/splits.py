@@ -52,7 +52,7 @@ def columns(x: Tensor, share: float) -> Tensor:
     """(n, 2, features): each view keeps this share of a table's inputs. They overlap past a half."""
     rank = torch.randperm(x.shape[1], generator=torch.Generator().manual_seed(0)).to(x.device)
     kept = max(1, round(share * x.shape[1]))
-    return torch.stack([x * (rank < kept), x * (rank >= x.shape[1] - kept)], 1)
+    return torch.stack([x.where(rank < kept, 0), x.where(rank >= x.shape[1] - kept, 0)], 1)
 
 
 def whitener(pixels: Tensor, decorrelate: bool = True) -> tuple[Tensor, Tensor]:

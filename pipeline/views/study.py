@@ -1,154 +1,128 @@
 """The views study's plan of runs, its choices and its tables."""
 
-import io
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pipeline.data.dataset import Dataset, entropy_bits
-from pipeline.fingerprint import code_fingerprint
-from pipeline.run import Comparison, Finished, Row, Run, Summary
+from pipeline.files import npz_bytes
+from pipeline.run import Finished, Row, Run, Summary
 from pipeline.seeds import best_setting, whole_settings
+from pipeline.settings import Common, fields_of, plain
+from pipeline.user_code import fingerprint_of
+from pipeline.views.families import FAMILIES, Family, family_of
 from pipeline.views.runs import HELD_OUT
+from pipeline.views.settings import ChannelSplit, Design, Member, Settings, Training
 
-TRAINING = ("encoder", "hidden", "code", "steps", "batch", "learning_rate", "temperature", "pairs")
-LABELS = ("labels", "label_counts", "validation_labels")
-INSTRUMENTS = ("known", "scenes", "control")  # they explain, and are never recommended
-MAX_LEARNED_CHANNELS = 64
-COMPARISON = Comparison(
-    "The views of your data, best on validation first",
-    " AND ".join(["params.dataset = 'main'", *(f"params.family != '{family}'" for family in INSTRUMENTS)]),
-    ("family", "setting", "seed"),
-    ("val_accuracy", "probe_accuracy", "mi_bits"),
-)
-# The data that each family needs, and the dataset that stands in for that beside MNIST.
-NEEDS = {
-    "augment": ("images", "main"),
-    "crop": ("images", "main"),
-    "patch": ("images", "main"),
-    "frequency": ("images", "main"),
-    "jitter": ("images", "coloured"),
-    "colour": ("colour images", "coloured"),
-    "learned": ("colour images", "coloured"),
-    "windows": ("series", "regimes"),
-    "channels": (f"series of 2 to {MAX_LEARNED_CHANNELS} channels", "mixtures"),
-    "mask": ("a table", "main"),
-    "columns": ("a table", "main"),
-    "scenes": ("the built-in digits", "main"),
-}
+# Rough costs on one core, by which packs are balanced.
+PROBE_SECONDS, STEP_SECONDS, EXAMPLE_SECONDS = 0.05, 4e-4, 2e-6
+DOUBLING_FEATURES = 200  # inputs that double the cost of an example
+CONV_COST, GENERATOR_COST = 5, 1.5  # times that of an MLP's step
 
 
-def home_of(family: str, datasets: Mapping[str, Dataset]) -> str | None:
+def home_of(family: Family, datasets: Mapping[str, Dataset]) -> str | None:
     """The dataset that a family runs on, if it applies to any."""
-    need, stand_in = NEEDS.get(family, ("", "main"))
-    name = stand_in if stand_in in list(datasets) else "main"
-    data = datasets[name]
-    applies = {
-        "": True,
-        "images": data.kind == "image",
-        "colour images": data.kind == "image" and data.shape[0] == 3,
-        "series": data.kind == "series",
-        NEEDS["channels"][0]: data.kind == "series" and 2 <= data.shape[0] <= MAX_LEARNED_CHANNELS,
-        "a table": data.kind == "table",
-        "the built-in digits": data.backgrounds is not None,
-    }
-    return name if applies[need] else None
+    name = family.stand_in if family.stand_in in list(datasets) else "main"
+    return name if family.needs.is_met(datasets[name]) else None
 
 
-def _settings(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any, Row]]:
-    """(family, setting, what it adds to its pack's design)"""
-    learning = {name: settings[name] for name in ("generator_steps", "generator_mi_weight")}
-    for family, values in settings["families"].items():
+def plan(settings: Settings, common: Common, datasets: Mapping[str, Dataset]) -> list[Run[Design, Member]]:
+    control = Design(**fields_of(Training, settings), family="control", precision=common.precision)
+    cases = [
+        (home, design, setting)
+        for design, setting in _cases(settings, control, entropy_bits(datasets["main"].train.y))
+        if (home := home_of(family_of(design.family, design.custom), datasets))
+    ]
+    for home in dict.fromkeys(case[0] for case in cases):
+        cases.append((home, replace(control, steps=0, raw_input=True), "raw"))
+        cases.append((home, replace(control, steps=0), "untrained"))
+    return [
+        _run(design, Member(setting, seed), home, datasets[home])
+        for home, design, setting in cases
+        for seed in common.seeds
+    ]
+
+
+def _cases(settings: Settings, base: Design, entropy: float) -> Iterator[tuple[Design, Any]]:
+    learning = replace(base, generator_steps=settings.generator_steps, generator_mi_weight=settings.generator_mi_weight)
+    for name, values in vars(settings.families).items():
         for value in values:
-            yield family, value, learning if isinstance(value, str) and " " in value else {}
-    for family, custom in settings["custom"].items():
-        code = code_fingerprint(custom["function"].split(":")[0], Path())
-        for value in custom["settings"]:
-            yield (
-                family,
-                value,
-                {
-                    "function": custom["function"],
-                    "shared_encoder": custom["shared_encoder"],
-                    "version": f"{code} {value}",
-                },
-            )
+            learned = isinstance(value, ChannelSplit) and value.objective
+            yield replace(learning if learned else base, family=name), value
+    for name, custom in settings.custom.items():
+        code = fingerprint_of(custom.function)
+        for value in custom.settings:
+            yield replace(base, family=name, custom=replace(custom, settings=(value,)), custom_code=code), value
+    if (known := settings.families.known) and all(abs(bits - entropy) > 0.1 for bits in known):
+        yield replace(base, family="known"), round(entropy, 2)  # the claimed sweet spot is always among the settings
 
 
-def plan(params: Mapping[str, Any], datasets: Mapping[str, Dataset]) -> list[Run]:
-    settings = params["views"]
-    common = {name: settings[name] for name in (*TRAINING, *LABELS)} | {"precision": params["precision"]}
-    cases = [(home, *case) for case in _settings(settings) if (home := home_of(case[0], datasets))]
-    if known := settings["families"]["known"]:  # the claimed sweet spot is always among the settings
-        entropy = entropy_bits(datasets["main"].train.y)
-        cases += [("main", "known", round(entropy, 2), {})] * all(abs(bits - entropy) > 0.1 for bits in known)
-    for name in dict.fromkeys(case[0] for case in cases):
-        cases += [
-            (name, "control", "raw", {"steps": 0, "version": "raw"}),
-            (name, "control", "untrained", {"steps": 0}),
-        ]
-
-    runs = []
-    for name, family, setting, extra in cases:
-        data = datasets[name]
-        shared: Row = {**common, "family": family, **extra}
-        effort = (1 + data.features / 200) * (5 if settings["encoder"] == "conv" else 1)
-        copies = len(data.train.y) * (3 if "generator_steps" in extra else 0.5) + 6 * min(HELD_OUT, len(data.test.y))
-        runs += [
-            Run(
-                name=f"{family} {setting} seed {seed}" + f" on {name}" * (family == "control"),
-                dataset=name,
-                shared=shared,
-                own={"setting": setting, "seed": seed},
-                seconds=0.05
-                + 2e-6 * settings["batch"] * effort * (shared["steps"] + 1.5 * shared.get("generator_steps", 0)),
-                pack_seconds=4e-4 * shared["steps"],
-                memory=4 * data.features * copies
-                + 12 * settings["batch"] ** 2
-                + 32 * data.features * settings["hidden"],
-            )
-            for seed in params["seeds"]
-        ]
-    return runs
+def _run(design: Design, member: Member, home: str, data: Dataset) -> Run[Design, Member]:
+    name = f"{design.family} {member.setting} seed {member.seed}"
+    effort = (1 + data.features / DOUBLING_FEATURES) * (CONV_COST if design.encoder == "conv" else 1)
+    steps = design.steps + GENERATOR_COST * design.generator_steps
+    copies = len(data.train.y) * (3 if design.generator_steps else 0.5) + 6 * min(HELD_OUT, len(data.test.y))
+    return Run(
+        name=f"{name} on {home}" if design.family == "control" else name,
+        columns={"family": design.family, **plain(member), "dataset": home},
+        dataset=home,
+        shared=design,
+        own=member,
+        seconds=PROBE_SECONDS + EXAMPLE_SECONDS * design.batch * effort * steps,
+        pack_seconds=STEP_SECONDS * design.steps,
+        memory=4 * data.features * copies + 12 * design.batch**2 + 32 * data.features * design.hidden,
+    )
 
 
-def describe(run: Run) -> Row:
-    """The columns that name a run, in tables and in MLflow."""
-    return {"family": run.shared["family"], **run.own, "dataset": run.dataset}
-
-
-def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], params: Mapping[str, Any]) -> Summary:
-    rows = [describe(f.run) | {"diverged": f.result.diverged} | f.result.metrics for f in finished]
+def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], settings: Settings) -> Summary:
+    rows = [item.row for item in finished]
+    traits = [_traits(item.run) for item in finished]
     table = pd.DataFrame(rows).assign(case=[f"{row['family']} {row['setting']}" for row in rows])
-    whole = whole_settings(table, ["dataset", "case"])
+    whole = whole_settings(table.assign(instrument=[row["instrument"] for row in traits]), ["dataset", "case"])
+    views = whole[whole["family"] != "control"]
+
     summary = Summary([row for row in rows if row["family"] != "control"])
+    summary.tables["settings"] = list(dict(zip(table["case"], traits)).values())
     summary.tables["controls"] = [row for row in rows if row["family"] == "control"]
-    summary.tables["probes"] = [
-        describe(finished[i].run) | row for i in whole.index for row in finished[i].result.tables["probes"]
-    ]
+    summary.tables["probes"] = [row for index in whole.index for row in finished[index].table("probes")]
     summary.tables["left_out"] = [
-        {"family": family, "needs": NEEDS[family][0]}
-        for family, values in params["views"]["families"].items()
-        if values and not home_of(family, datasets)
+        {"family": name, "needs": FAMILIES[name].needs.words}
+        for name, values in vars(settings.families).items()
+        if values and not home_of(FAMILIES[name], datasets)
     ]
+    shown = views.groupby("case").head(1)["case"]
+    summary.files["examples.npz"] = npz_bytes(
+        {f"{case} {side}": view for index, case in shown.items() for side, view in finished[index].arrays().items()}
+    )
 
-    shown = whole[whole["family"] != "control"].groupby("case").head(1)
-    pictures: dict[str, Any] = {
-        f"{case} {side}": view for i, case in shown["case"].items() for side, view in finished[i].arrays().items()
-    }
-    np.savez(buffer := io.BytesIO(), **pictures)
-    summary.files["examples.npz"] = buffer.getvalue()
+    def best_of_each(candidates: pd.DataFrame, by: str) -> dict[Any, pd.DataFrame]:
+        groups = candidates.groupby(by, sort=False)
+        return {name: best_setting(group, "case", "val_accuracy", highest=True) for name, group in groups}
 
-    for family, sweep in whole[whole["family"] != "control"].groupby("family", sort=False):
-        summary.headline[f"{family}_accuracy"] = best_setting(sweep, "case", "val_accuracy", highest=True)[
-            "probe_accuracy"
-        ].mean()
-    candidates = whole[(whole["dataset"] == "main") & ~whole["family"].isin(INSTRUMENTS)]
-    pick = best_setting(candidates, "case", "val_accuracy", highest=True) if len(candidates) else candidates
-    summary.tables["recommended"] = [rows[i] for i in pick.index]
-    if len(pick):
+    best = {"family": best_of_each(views, "family"), "dataset": best_of_each(views[~views["instrument"]], "dataset")}
+    summary.tables["chosen"] = [
+        {"best_of": by} | rows[index] for by, picks in best.items() for pick in picks.values() for index in pick.index
+    ]
+    summary.headline = {f"{name}_accuracy": pick["probe_accuracy"].mean() for name, pick in best["family"].items()}
+    summary.tables["recommended"] = []
+    if (pick := best["dataset"].get("main")) is not None:
+        summary.tables["recommended"] = [rows[index] for index in pick.index]
         summary.headline |= {f"recommended_{name}": pick[name].mean() for name in ("probe_accuracy", "mi_bits")}
     return summary
+
+
+def _traits(run: Run[Design, Member]) -> Row:
+    """What kind of views these are."""
+    family, setting = family_of(run.shared.family, run.shared.custom), run.own.setting
+    traits = {
+        "family": run.shared.family,
+        "setting": plain(setting),
+        "ordered": family.ordered,
+        "instrument": family.instrument,
+    }
+    traits |= {"channels_of": family.splits_channels_of, "space": None, "objective": None}
+    if isinstance(setting, ChannelSplit):
+        traits |= {"space": setting.space, "objective": setting.objective or "fixed"}
+    return traits

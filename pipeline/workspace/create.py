@@ -1,7 +1,6 @@
 """`infosweep init`: a folder with git, DVC, the stages and params.yaml."""
 
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -10,11 +9,12 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from pipeline import params
 from pipeline.errors import UserError
 from pipeline.layout import FINGERPRINTS, METRICS, TEMPLATE
-from pipeline.workspace.migration import hide_other_files
+from pipeline.workspace import params
+from pipeline.workspace.migration import complete
 from pipeline.workspace.outputs import OUTPUTS
+from pipeline.workspace.pipeline_files import pipeline_files
 from pipeline.workspace.yaml_text import read_yaml
 
 WRITTEN = (FINGERPRINTS, *(output for outputs in OUTPUTS.values() for output in outputs))
@@ -61,17 +61,17 @@ def create(folder: Path, preset: str, assignments: Sequence[str], data: Mapping[
     yaml.width = 200
     params.checked(document)
     document["data"].update(given)
-    settings = params.checked(document)["data"]
-    if given and not settings["path"]:
+    settings = params.checked(document).data
+    if given and not settings.path:
         raise UserError(f"--{next(iter(given)).replace('_', '-')} needs --data")
-    for key, typed in params.data_files(settings).items():
+    for key, typed in settings.files().items():
         document["data"][key] = _seen_from(folder, typed)
 
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "stages").mkdir(parents=True, exist_ok=True)
     yaml.indent(sequence=4, offset=2)
     yaml.dump(document, folder / "params.yaml")
-    shutil.copyfile(TEMPLATE / "dvc.yaml", folder / "dvc.yaml")
-    shutil.copytree(TEMPLATE / "stages", folder / "stages", ignore=shutil.ignore_patterns("__pycache__"))
+    for name, text in pipeline_files().items():
+        (folder / name).write_text(text, "utf-8")
     _start_repository(folder)
 
 
@@ -105,12 +105,12 @@ def _start_repository(folder: Path) -> None:
 
     run("git", "init", "--quiet")
     if not (folder / ".dvc").exists():
-        run(sys.executable, "-c", "from dvc.repo import Repo; Repo.init()")  # the command would send analytics
+        run(sys.executable, "-P", "-c", "from dvc.repo import Repo; Repo.init()")  # the command would send analytics
         (folder / ".dvc" / "config").write_text(DVC_CONFIG)
     for name, lines in ((".gitignore", IGNORED), (".dvcignore", ("__pycache__", "/.infosweep", "/mlartifacts"))):
         with (folder / name).open("a") as file:
             file.write("\n" + "\n".join(lines) + "\n")
-    hide_other_files(folder / ".dvcignore")
+    complete(folder)
     # `dvc exp run` needs a commit, and commits need an author.
     for key, value in (("user.name", "infosweep"), ("user.email", "infosweep@localhost")):
         if subprocess.run(["git", "config", key], cwd=folder, capture_output=True).returncode:

@@ -11,7 +11,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pipeline.errors import UserError
-from pipeline.layout import RESULTS, STUDIES, state, study_lock
+from pipeline.layout import RESULTS, state, store_folder, study_lock
+from pipeline.studies import STUDIES
 from pipeline.sweep.checkpoints import begun_packs
 from pipeline.sweep.store import Store
 from pipeline.tracking import outbox
@@ -54,7 +55,7 @@ def _find_garbage() -> dict[Path, str]:
     used = _runs_in_git()
     for study in STUDIES:
         names: dict[str, str] = {}
-        store, folders = Store(study), outbox.folders(study)
+        store, folders = Store(store_folder(study)), outbox.folders(study)
         used |= set((outbox.sweep_in(Path(), study) or {}).get("runs", []))
         for folder in folders:
             sweep = outbox.read(folder)

@@ -1,6 +1,7 @@
 """`infosweep launch`: submits the pipeline as a Ray job, follows it, and brings its results home."""
 
 import asyncio
+import itertools
 import logging
 import os
 import shutil
@@ -13,13 +14,14 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from pipeline import params
 from pipeline.errors import UserError
 from pipeline.files import read_json, write_json
-from pipeline.layout import PREPARED, REPORTS, STUDIES, home, state
-from pipeline.sweep import cluster
+from pipeline.layout import PREPARED, REPORTS, home, state, store_folder
+from pipeline.studies import STUDIES
+from pipeline.sweep import connection, shipping
 from pipeline.sweep.store import Store
 from pipeline.tracking import delivery
+from pipeline.workspace import params
 from pipeline.workspace.outputs import drafting, publish, stage_files
 
 MAX_UPLOAD = 500 * 2**20  # Ray's limit on a job's folder
@@ -28,7 +30,7 @@ MAX_UPLOAD = 500 * 2**20  # Ray's limit on a job's folder
 def launch(address: str, detach: bool, stop: bool) -> None:
     if not Path("dvc.yaml").exists():
         raise UserError(f"{Path.cwd()} is no workspace: it has no dvc.yaml")
-    os.environ.update(cluster.QUIET)
+    os.environ.update(connection.QUIET)
     ticket = state() / "launch.json"
     if ticket.exists() and read_json(ticket)["address"] != address:
         print(f"A job is under way at {read_json(ticket)['address']}. Delete {ticket} to forget it.")
@@ -80,7 +82,7 @@ def _client(address: str) -> Any:
 
 def _submit(client: Any) -> str:
     """The data is prepared here, so that the cluster needs no raw data and its runs get this machine's keys."""
-    if subprocess.run([sys.executable, "-m", "dvc", "repro", "prepare"]).returncode:
+    if subprocess.run([sys.executable, "-P", "-m", "dvc", "repro", "prepare"]).returncode:
         raise UserError("the data could not be prepared, so nothing was submitted")
     prepared = [path for path in stage_files("prepare") if path.name != "splits.csv"]  # that one is for the user
     if (size := sum(path.stat().st_size for path in prepared)) > MAX_UPLOAD:
@@ -90,14 +92,15 @@ def _submit(client: Any) -> str:
     job = f"infosweep-{uuid.uuid4().hex[:12]}"
     with tempfile.TemporaryDirectory() as name:
         upload = Path(name)
-        cluster.copy_code(upload, cluster.user_files(params.load()))
+        functions = [STUDIES[study].user_code(own).values() for study, own in params.load().studies.items()]
+        shipping.copy_code(upload, shipping.user_files(itertools.chain(*functions)))
         shutil.copy("params.yaml", upload)
         shutil.copytree("stages", upload / "stages")
         (upload / PREPARED).mkdir(parents=True)
         for path in prepared:
             shutil.copy(path, upload / path)
         client.submit_job(
-            entrypoint=f"python -m pipeline.sweep.job {job}", submission_id=job, runtime_env={"working_dir": name}
+            entrypoint=f"python -m pipeline.workspace.job {job}", submission_id=job, runtime_env={"working_dir": name}
         )
     return job
 
@@ -117,7 +120,7 @@ def _fetch(client: Any, node: str, job: str) -> None:
         file.seek(0)
         with tarfile.open(fileobj=file) as archive:
             archive.extractall(draft, filter="data")
-        for store in map(Store, STUDIES):
+        for store in map(Store, map(store_folder, STUDIES)):
             for path in (draft / store.folder.relative_to(home())).glob("*"):
                 store.put(path.stem, path.read_bytes())
                 path.unlink()

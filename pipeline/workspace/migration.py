@@ -1,5 +1,7 @@
-"""Brings a workspace of format 1 up to date. Its dvc.yaml lets DVC empty the output folders."""
+"""Brings a workspace's own files up to date. In format 1, dvc.yaml lets DVC empty the output folders."""
 
+import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +9,15 @@ from ruamel.yaml import YAML
 
 from pipeline.errors import UserError
 from pipeline.files import replacing
+from pipeline.workspace import params
 from pipeline.workspace.outputs import OUTPUTS, ignore_rules, not_ours
+from pipeline.workspace.yaml_text import read_yaml
 
 IGNORE_HEADING = "# Any other file in these folders is yours: DVC neither records nor removes it."
 
 
 def migrate() -> None:
-    hide_other_files(Path(".dvcignore"))
+    complete(Path())
     if not Path("dvc.yaml").exists():
         return
     yaml = YAML()
@@ -35,11 +39,20 @@ def migrate() -> None:
         raise UserError(f"this run would have deleted {others[0]}. Run the command again: the next one will not")
 
 
-def hide_other_files(dvcignore: Path) -> None:
+def complete(folder: Path) -> None:
+    """Appends what DVC needs and the files lack, and notes which Python the stages can fall back on."""
+    dvcignore, settings = folder / ".dvcignore", folder / "params.yaml"
     present = dvcignore.read_text("utf-8").splitlines() if dvcignore.exists() else []
-    if missing := [rule for rule in ignore_rules() if rule not in present]:
+    if rules := [rule for rule in ignore_rules() if rule not in present]:
         with dvcignore.open("a") as file:
-            file.write("\n".join(["", IGNORE_HEADING, *missing, ""]))
+            file.write("\n".join(["", IGNORE_HEADING, *rules, ""]))
+    written = read_yaml(settings.read_text("utf-8", "replace"), str(settings))
+    # DVC refuses a stage whose top-level key is missing.
+    if keys := {key: value for key, value in params.defaults().items() if key not in written and key != "cluster"}:
+        with settings.open("a") as file:
+            file.write("\n" + "".join(f"{key}: {json.dumps(value)}\n" for key, value in keys.items()))
+    with replacing(folder / ".infosweep" / "python") as record:
+        record.write(sys.executable.encode())
 
 
 def _make_persistent(stage: dict[str, Any], ours: list[Path]) -> list[Path]:

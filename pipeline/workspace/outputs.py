@@ -9,25 +9,21 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline.errors import UserError
-from pipeline.layout import METRICS, PREPARED, REPORTS, RESULTS, STUDIES, state
+from pipeline.files import replacing
+from pipeline.layout import METRICS, PREPARED, REPORTS, RESULTS, state
+from pipeline.studies import STUDIES
 
+DATASETS = ("main", "small", "iris", "coloured", "regimes", "mixtures")
 FOLDERS = {
-    PREPARED: "about.json splits.csv main.npz small.npz iris.npz coloured.npz regimes.npz mixtures.npz",
-    RESULTS / "vib": "sweep.json runs.csv chosen.csv classes.csv ellipses.csv robustness.csv vib_2d.csv vae.csv "
-    "vae.npz model.safetensors",
-    RESULTS / "views": "sweep.json runs.csv controls.csv left_out.csv probes.csv recommended.csv examples.npz",
-    RESULTS / "ei": "sweep.json runs.csv ablation.csv convergence.csv edge.csv manifold.csv peaks.csv",
-    REPORTS / "figures": "vib-sweep.pdf vib-plane.pdf vib-robustness.pdf vib-ellipses.pdf vib-vae.pdf "
-    "views-examples.pdf views-u.pdf views-known.pdf views-tasks.pdf views-splits.pdf views-learned.pdf "
-    "views-labels.pdf ei-edges.pdf ei-manifold.pdf ei-parts.pdf ei-convergence.pdf ei-ablation.pdf "
-    "ei-training-[0-9].pdf ei-training-[0-9][0-9].pdf ei-planes-[0-9].pdf ei-planes-[0-9][0-9].pdf",
+    PREPARED: ["about.json", "splits.csv", *(f"{name}.npz" for name in DATASETS)],
+    **{RESULTS / name: ["sweep.json", "runs.csv", *study.files] for name, study in STUDIES.items()},
+    REPORTS / "figures": [f"{name}-{figure}.pdf" for name, study in STUDIES.items() for figure in study.figures],
 }
-# As in dvc.yaml.
 OUTPUTS = {
     "prepare": [PREPARED],
     **{study: [RESULTS / f"{study}.csv", RESULTS / study, METRICS / f"{study}.json"] for study in STUDIES},
@@ -39,7 +35,7 @@ def ignore_rules() -> list[str]:
     """The lines of .dvcignore that leave DVC only our own names in each output folder."""
     rules = []
     for folder, names in FOLDERS.items():
-        rules += [f"/{folder.as_posix()}/*", *(f"!/{folder.as_posix()}/{name}" for name in names.split())]
+        rules += [f"/{folder.as_posix()}/*", *(f"!/{folder.as_posix()}/{name}" for name in names)]
     return rules
 
 
@@ -47,7 +43,7 @@ def stage_files(stage: str, root: Path = Path()) -> list[Path]:
     """The files under `root` that bear a name which the stage writes, relative to it."""
     patterns = []
     for output in OUTPUTS[stage]:
-        patterns += [output / name for name in FOLDERS[output].split()] if output in FOLDERS else [output]
+        patterns += [output / name for name in FOLDERS[output]] if output in FOLDERS else [output]
     return [path.relative_to(root) for pattern in patterns for path in sorted(root.glob(pattern.as_posix()))]
 
 
@@ -64,7 +60,7 @@ def publish(draft: Path, *stages: str) -> None:
     old = [path for stage in stages for path in stage_files(stage)]
     new = [path for stage in stages for path in stage_files(stage, draft)]
     if unlisted := {path.relative_to(draft) for path in draft.rglob("*") if path.is_file()} - set(new):
-        raise RuntimeError(f"{sorted(unlisted)} must be listed in {__name__}")
+        raise RuntimeError(f"{sorted(unlisted)} must be listed among their study's files or figures")
     if others := not_ours(old):
         raise UserError(
             f"infosweep did not write {', '.join(map(str, others))} as it is now, and will not replace it. "
@@ -79,6 +75,14 @@ def publish(draft: Path, *stages: str) -> None:
         shutil.move(draft / path, path)
 
 
+def publish_files(files: Mapping[Path, bytes], stage: str) -> None:
+    with drafting() as draft:
+        for path, content in files.items():
+            with replacing(draft / path) as file:
+                file.write(content)
+        publish(draft, stage)
+
+
 def not_ours(paths: Iterable[Path]) -> list[Path]:
     """Those whose content no stage has written, here or in the workspace that DVC or git fetched it from."""
     recorded = "".join(path.read_text("utf-8") for path in (_ledger(), Path("dvc.lock")) if path.exists())
@@ -86,7 +90,7 @@ def not_ours(paths: Iterable[Path]) -> list[Path]:
     unknown = {path: md5 for path, md5 in sums.items() if md5 not in recorded}
     if not unknown:
         return []
-    asked = subprocess.run([sys.executable, "-m", "dvc", "cache", "dir"], capture_output=True, text=True)
+    asked = subprocess.run([sys.executable, "-P", "-m", "dvc", "cache", "dir"], capture_output=True, text=True)
     cache = Path(asked.stdout.strip()) / "files" / "md5"
     return [path for path, md5 in unknown.items() if not (cache / md5[:2] / md5[2:]).exists()]
 

@@ -1,0 +1,52 @@
+"""What was read, what was left out and how it was split, for the report and for the user."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pipeline.data import findings
+from pipeline.data.dataset import SPLITS
+from pipeline.data.source import Source, listed
+from pipeline.data.splits import Splits
+
+
+def account(source: Source, splits: Splits, own: bool) -> dict[str, Any]:
+    notes = [f"Left out: {len(names):,} {what} ({listed(names, 10)})." for what, names in source.unread.items()]
+    notes += source.notes + findings.wild_note(source)
+    if isinstance(source.x, np.ndarray) and (gaps := int(np.isnan(source.x).sum())):
+        notes.append(f"Missing values: {gaps:,}. A pixel takes the darkest value, and a series its channel's mean.")
+    caution = ""
+    if isinstance(source.x, pd.DataFrame) and (deciding := findings.deciding_columns(source.x, splits)):
+        columns = listed([f"{name} ({accuracy:.0%})" for name, accuracy in deciding.items()], 5)
+        caution = (
+            f"A single column nearly decides the label, by its balanced accuracy on validation: {columns}. "
+            "If it is known only once the label is, name it in data.drop."
+        )
+    return {
+        "source": source.name,
+        "own": own,
+        "read_shape": source.x.shape,
+        "notes": notes,
+        "split": splits.statement,
+        "caution": caution,
+    }
+
+
+def summary_line(about: dict[str, Any]) -> str:
+    main = about["datasets"]["main"]
+    sizes = f"{about['read_shape'][0]:,} examples, {np.prod(main['shape']):,} inputs, {len(main['classes'])} classes"
+    return "\n".join([f"{about['source']}: {sizes}", *about["notes"], about["split"], about["caution"]]).strip()
+
+
+def fates(source: Source, splits: Splits) -> pd.Series:
+    """The split of every line, row or file, or why it has none."""
+    codes = np.full(len(splits.y), len(SPLITS))
+    for number, rows in enumerate(splits.rows):
+        codes[rows] = number
+    used = pd.Categorical.from_codes(codes, [*SPLITS, "left out: belongs with held-out examples"])
+    unread = [pd.Series(f"left out: {what}", names) for what, names in source.unread.items()]
+    fates = pd.concat([pd.Series(used, source.labels.index), *unread])
+    if source.labels.index.name == "file":
+        fates.index = "./" + fates.index  # so that no spreadsheet takes a name for a formula
+    return fates.rename("split").rename_axis(source.labels.index.name)

@@ -1,0 +1,85 @@
+"""Arrays or a DataFrame as prepared data, by the rules that hold for files."""
+
+import dataclasses
+import io
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pipeline.data import derived
+from pipeline.data.account import account, summary_line
+from pipeline.data.arrays import Part, from_arrays, sort_array_columns
+from pipeline.data.fitting import encoded, save_described
+from pipeline.data.header import Wanted
+from pipeline.data.prepared import Prepared
+from pipeline.data.settings import DataSettings
+from pipeline.data.source import TRAIN, Source, check_limits
+from pipeline.data.splits import split_source
+from pipeline.data.table_source import labelled_table
+from pipeline.data.tables import typed_table
+from pipeline.errors import UserError
+
+
+def prepare_in_memory(x: Any, y: Any, groups: Any, settings: DataSettings) -> Prepared:
+    if settings.path or settings.test_path:
+        raise UserError("data.path and data.test_path are for a workspace. Here the data is x and y")
+    y = settings.label if y is None and settings.label else y
+    if y is None:
+        raise UserError("the studies need class labels: give y")
+    source = (_from_frame if isinstance(x, pd.DataFrame) else _from_arrays)(x, y, groups, settings)
+    splits = split_source(source, settings if groups is None else dataclasses.replace(settings, group="groups"))
+    main = encoded(source, splits, settings.side)
+    datasets = {"main": main, "small": derived.small(main)}
+    about = account(source, splits, own=True)
+    about["datasets"] = {name: save_described(data, io.BytesIO()) for name, data in datasets.items()}
+    print(summary_line(about))
+    return Prepared(about, datasets.__getitem__)
+
+
+def _from_frame(x: pd.DataFrame, y: Any, groups: Any, settings: DataSettings) -> Source:
+    check_limits("x", rows=len(x), columns=x.shape[1], values=x.size)
+    frame = x.rename(columns=lambda name: str(name).strip()).set_axis(pd.RangeIndex(len(x), name="row"))
+    frame = frame.astype({name: object for name, cells in frame.items() if cells.dtype == "category"}).infer_objects()
+
+    def column(values: Any, argument: str) -> str:
+        """The name of the column, which is added if the values are given apart."""
+        if isinstance(values, str):
+            return values
+        if isinstance(values, pd.Series) and not values.index.equals(x.index) and set(values.index) == set(x.index):
+            raise UserError(f"x and {argument} have the same index in another order. Sort both alike")
+        while argument in frame:
+            argument += "'"
+        frame[argument] = _one_each(values, len(x), argument)
+        return argument
+
+    wanted = Wanted(column(y, "y"), decimal=settings.decimal)
+    if groups is not None:
+        settings = dataclasses.replace(settings, group=column(groups, "groups"))
+    wanted.check("x", list(frame))
+    return labelled_table("A DataFrame", typed_table(frame, wanted), wanted, None, settings)
+
+
+def _from_arrays(x: Any, y: Any, groups: Any, settings: DataSettings) -> Source:
+    if isinstance(y, str) or isinstance(groups, str):
+        raise UserError("y and groups can name a column only if x is a DataFrame")
+    x, marks = np.atleast_1d(_as_array(x)), {}
+    check_limits("x", rows=len(x), values=x.size)
+    if groups is not None:
+        marks, settings = {"groups": _one_each(groups, len(x), "groups")}, dataclasses.replace(settings, group="groups")
+    parts = [Part(TRAIN, x, _as_array(y), marks)]
+    source = from_arrays("An array", parts, settings.kind, settings.channels)
+    sort_array_columns(source, parts, settings)
+    return source
+
+
+def _one_each(values: Any, count: int, argument: str) -> np.ndarray:
+    if (array := _as_array(values)).shape not in ((count,), (count, 1)):
+        raise UserError(
+            f"{argument} must hold one value for each of the {count:,} examples, not the shape {array.shape}"
+        )
+    return array.ravel()
+
+
+def _as_array(values: Any) -> np.ndarray:
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)

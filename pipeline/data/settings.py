@@ -1,0 +1,46 @@
+"""How data is read and split, with the defaults. params.yaml explains each setting."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pipeline.settings import Seed, between
+
+HeldShare = Annotated[float, between(0, 0.4, "(]")]
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    mnist: Annotated[str, lambda where: None if where else "must be bundled, download or a folder"] = "bundled"
+    path: str = ""
+    label: str = ""
+    group: str = "auto"
+    time: str = ""
+    test_path: str = ""
+    drop: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    decimal: Literal["auto", ".", ","] = "auto"
+    kind: Literal["auto", "image", "series"] = "auto"
+    channels: Literal["auto", "first", "last"] = "auto"
+    side: Annotated[int, between(5, 64)] = 14
+    validation: HeldShare = 0.2
+    test: HeldShare = 0.2
+    seed: Seed = 0
+
+    @property
+    def finds_groups(self) -> bool:
+        return self.group in ("auto", "")
+
+    @property
+    def group_column(self) -> str:
+        return "" if self.finds_groups or self.group == "none" else self.group
+
+    @property
+    def label_file(self) -> str:
+        return self.label if self.label.lower().endswith(".npy") else ""
+
+    def files(self) -> dict[str, str]:
+        """The settings that name a file or a folder to read."""
+        if not self.path:
+            return {} if self.mnist in ("bundled", "download") else {"mnist": self.mnist}
+        named = {"path": self.path, "test_path": self.test_path, "label": self.label_file}
+        return {key: typed for key, typed in named.items() if typed}

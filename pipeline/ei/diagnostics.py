@@ -1,0 +1,50 @@
+"""Experiments on a trained network: cutting its edges, and counting its EI at ever more samples."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pipeline.ei.bins import OutputBins
+from pipeline.ei.channel import open_channel
+from pipeline.ei.counting import counted_ei, extrapolate
+from pipeline.ei.layer import Measurement, as_layer
+from pipeline.ei.settings import Design
+from pipeline.ei.train import Networks
+from pipeline.pack.random import generator
+from pipeline.run import Row
+
+ABLATED_SHARES = np.linspace(0, 0.3, 11)
+COUNTED_SAMPLES = [2**power for power in range(10, 21, 2)]
+
+
+def ablation(
+    networks: Networks, weights: list[Tensor], layers: list[Measurement], x: Tensor, y: Tensor, seed: int
+) -> list[Row]:
+    """Test accuracy once the top share of every layer's edges is cut, for several rankings of the edges."""
+    rankings = {
+        "ei_parts": [layer.parts_matrix for layer in layers],
+        "sensitivity": [layer.sensitivity_matrix for layer in layers],
+        "weight": [weight.abs() for weight in weights],
+        "random": [torch.rand(w.shape, generator=generator(seed, "ablation", d)).to(w) for d, w in enumerate(weights)],
+    }
+    rows = []
+    for ranking, scores in rankings.items():
+        ranks = [score.flatten().argsort(descending=True, stable=True).argsort().view_as(score) for score in scores]
+        for share in ABLATED_SHARES.tolist():
+            cut = [weight.masked_fill(rank < round(share * rank.numel()), 0) for weight, rank in zip(weights, ranks)]
+            accuracy = float((networks(x, cut).argmax(0) == y).double().mean())
+            rows.append({"ranking": ranking, "share": round(share, 6), "accuracy": accuracy})
+    return rows
+
+
+def convergence(weights: list[Tensor], layers: list[Measurement], design: Design, seed: int) -> list[Row]:
+    """Plain counting on the second layer at ever more samples, and its extrapolation, beside nested sampling."""
+    depth = min(1, len(weights) - 1)
+    weight, unit = weights[depth], (0.0, 1.0)
+    channel = open_channel(
+        as_layer(weight.data).requires_grad_(False), nn.Sigmoid(), None, unit, unit, True, weight.device
+    )
+    counted = counted_ei(channel, design.bins, OutputBins(*unit, design.bins), COUNTED_SAMPLES, seed)
+    limit = float(extrapolate(COUNTED_SAMPLES[-3:], torch.tensor(counted[-3:])))
+    nested = {"layer": depth + 1, "extrapolated": limit, "ei": layers[depth].ei, "ei_stderr": layers[depth].ei_stderr}
+    return [{"samples": samples, "counted": value, **nested} for samples, value in zip(COUNTED_SAMPLES, counted)]

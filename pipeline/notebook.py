@@ -1,0 +1,140 @@
+"""`run_study`: a study on arrays or a DataFrame, in the caller's process."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from filelock import FileLock
+
+from pipeline.data.in_memory import prepare_in_memory
+from pipeline.data.settings import DataSettings
+from pipeline.errors import UserError
+from pipeline.files import replacing
+from pipeline.report.document import TITLE, Section
+from pipeline.results import Results
+from pipeline.settings import Common, check_names, parse
+from pipeline.studies import STUDIES
+from pipeline.study import check_size
+from pipeline.sweep.local import in_this_process
+from pipeline.sweep.store import Store
+from pipeline.sweep.sweep import Plan, make_plan, sweep
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False)
+class StudyResult:
+    _plan: Plan
+    _results: Results
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """As results/<study>.csv."""
+        return self._results.main
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The further tables, as in results/<study>/."""
+        names = [name.removesuffix(".csv") for name in self.files if name.endswith(".csv")]
+        return {name: self._results[name] for name in names}
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """All that results/<study>/ would hold, such as a saved model."""
+        return dict(self._results.files)
+
+    @property
+    def answer(self) -> str:
+        return self._section.answer
+
+    @property
+    def claims(self) -> list[dict[str, str]]:
+        """As reports/claims.json."""
+        return [asdict(claim) for claim in self._section.claims]
+
+    @cached_property
+    def figures(self) -> "dict[str, Figure]":
+        from pipeline.report.style import themed
+
+        with themed():
+            return {
+                name.removeprefix(f"{self._section.study}-"): draw() for name, draw in self._section.figures.items()
+            }
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the PDF. It replaces no file but an earlier report."""
+        from pipeline.report.render import render
+
+        path = Path(path).expanduser()
+        if path.exists() and path.stat().st_size and not _is_report(path.read_bytes()):
+            raise UserError(f"{path} is no report of infosweep's, so it is not replaced. Name another file")
+        files = render([self._section], {self._plan.study.name: self._results}, self._plan.datasets.about)
+        with replacing(path) as file:
+            file.write(files["report.pdf"])
+        return path
+
+    def __repr__(self) -> str:
+        return f"{self._plan.study.name}, {len(self._plan.runs)} runs. {self.answer}"
+
+    @cached_property
+    def _section(self) -> Section:
+        return self._plan.study.section(self._results, self._plan.settings, self._plan.datasets.about)
+
+
+def run_study(
+    name: str,
+    x: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    folder: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> StudyResult:
+    """Runs the study `name` on the examples `x` with the labels `y`.
+
+    `y` and `groups` hold a value for each example, or name a column of the DataFrame `x`. `settings` are the study's
+    block of params.yaml, with `seeds`, `precision` and the block `data`. `folder` keeps the finished runs, so that a
+    later call trains only what is new.
+    """
+    if name not in STUDIES:
+        raise UserError(f"there is no study {name!r}. Known: {', '.join(STUDIES)}")
+    study = STUDIES[name]
+    check_names(settings, [*vars(study.settings()), *vars(Common()), "data"])
+    common = parse(Common, {key: settings.pop(key) for key in vars(Common()) if key in settings})
+    data = parse(DataSettings, settings.pop("data", {}), "data")
+    own = parse(study.settings, settings)
+    check_size(name, own, common)
+
+    with _environment_kept(), tempfile.TemporaryDirectory() as scratch:
+        for code in study.user_code(own).values():
+            code.load()  # so that its fingerprint is of the code that will run
+        plan = make_plan(study, own, common, prepare_in_memory(x, y, groups, data))
+        if not plan.runs:
+            raise UserError(f"these settings leave {name} nothing to run on this data")
+        home = Path(folder or scratch).expanduser().resolve()
+        with FileLock(home / f"{name}.lock"):
+            results = sweep(plan, Store(home / "runs" / name), in_this_process, home / "checkpoints" / name)
+    return StudyResult(plan, results)
+
+
+@contextmanager
+def _environment_kept() -> Iterator[None]:
+    """Some libraries add variables as they are imported."""
+    before = set(os.environ)
+    try:
+        yield
+    finally:
+        for name in set(os.environ) - before:
+            del os.environ[name]
+
+
+def _is_report(content: bytes) -> bool:
+    """Unedited: a reader that adds remarks appends a second end to the file."""
+    return TITLE.encode() in content and b"Typst" in content and content.count(b"%%EOF") == 1

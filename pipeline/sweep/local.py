@@ -1,0 +1,38 @@
+"""The executor that computes packs in this process, one after another."""
+
+import dataclasses
+import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import torch
+
+from pipeline.data.dataset import Dataset
+from pipeline.sweep.capacity import pack_memory
+from pipeline.sweep.checkpoints import begun_packs
+from pipeline.sweep.job import Job, Listener, News
+from pipeline.sweep.packs import Pack, make_packs
+from pipeline.sweep.settings import Cluster
+from pipeline.sweep.worker import work
+
+
+def in_this_process(job: Job, todo: Pack, datasets: Mapping[str, Dataset], listen: Listener) -> None:
+    job = dataclasses.replace(job, gpu=torch.cuda.is_available(), news_seconds=0.2)
+    memory = pack_memory(Cluster(), float(job.gpu))
+    packs = make_packs(todo, 1, memory, Cluster().max_pack, job.gpu, begun_packs(job.checkpoints).values())
+    stopped = threading.Event()
+
+    def send(pack: Pack, news: News) -> None:
+        listen(pack, news)
+        if stopped.is_set():
+            raise KeyboardInterrupt
+
+    # In a thread, which has its own float and gradient modes: the caller's neither apply nor change.
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            for pack in packs:
+                data = datasets.get(next(iter(pack.values())).dataset)
+                thread.submit(work, job, pack, data, {}, partial(send, pack)).result()
+        finally:
+            stopped.set()

@@ -1,0 +1,117 @@
+"""From a study and its data to results. The store's runs are reused, and an executor computes the others."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pipeline.data.prepared import Prepared
+from pipeline.errors import UserError
+from pipeline.files import csv_bytes, json_bytes
+from pipeline.fingerprint import code_fingerprint, digest
+from pipeline.results import Results
+from pipeline.run import Finished, Row, Summary, name_of
+from pipeline.settings import Common, plain
+from pipeline.study import Study
+from pipeline.sweep.checkpoints import begun_packs
+from pipeline.sweep.job import Executor, Job, News
+from pipeline.sweep.packs import Pack
+from pipeline.sweep.progress import SweepProgress
+from pipeline.sweep.store import Store
+
+TRAINING_SHARE = 0.9  # of a run's time. Evaluation follows the last step
+Watcher = Callable[[str, list[Row] | None], None]  # hears of a run's curve so far, and None once it is stored
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    settings: Any
+    datasets: Prepared
+    runs: Pack
+    record: dict[str, Any]  # sweep.json
+
+
+def make_plan(study: Study, settings: Any, common: Common, datasets: Prepared) -> Plan:
+    code = code_fingerprint(study.compute.module)
+    planned = study.plan(settings, common, datasets) if settings.enabled else []
+    runs = {digest([code, datasets.digest(run.dataset), plain(run.shared), plain(run.own)]): run for run in planned}
+    record = {
+        "study": study.name,
+        "code": code,
+        "data": {"source": datasets.about["source"], "classes": datasets.about["datasets"]["main"]["classes"]},
+        "settings": plain(settings) | {"seeds": plain(common.seeds)},
+        "comparison": asdict(study.comparison),
+        "runs": {
+            key: {"name": run.name, "data": datasets.digest(run.dataset), "params": plain(run.shared) | run.columns}
+            for key, run in runs.items()
+        },
+    }
+    # All that its tables follow from, so that two sweeps with different tables never share a name.
+    record["id"] = digest([record, code_fingerprint(study.summarise.module)])
+    return Plan(study, settings, datasets, runs, record)
+
+
+def sweep(
+    plan: Plan, store: Store, execute: Executor, checkpoints: Path | None, watch: Watcher = lambda key, curve: None
+) -> Results:
+    """Returns only once every run is in the store."""
+    if not plan.runs:
+        return _results(Summary([]), plan.record)
+    name = plan.study.name
+    todo = {key: run for key, run in plan.runs.items() if store.get(key) is None}
+    print(
+        f"{name}: {len(plan.runs)} runs, {len(plan.runs) - len(todo)} in the store, {len(todo)} to compute", flush=True
+    )
+    if todo:
+        _compute(plan, todo, store, execute, checkpoints, watch)
+
+    finished = {key: Finished(run, store.whole(key), partial(store.arrays, key)) for key, run in plan.runs.items()}
+    summary = plan.study.summarise(list(finished.values()), plan.datasets, plan.settings)
+    summary.tables["runs"] = [
+        {"key": key, "name": item.run.name, "seed": item.run.columns.get("seed"), "diverged": item.result.diverged}
+        | {"code": plan.record["code"], "data": plan.datasets.digest(item.run.dataset), **item.result.provenance}
+        for key, item in finished.items()
+    ]
+    if diverged := [item.run.name for item in finished.values() if item.result.diverged]:
+        print(f"{name}: {len(diverged)} runs diverged, and the report lists them. The first is '{diverged[0]}'")
+    headline: Row = {key: float(f"{value:.6g}") for key, value in summary.headline.items() if math.isfinite(value)}
+    headline |= {"diverged_runs": len(diverged), f"{name}_sweep": name_of(plan.record)}
+    return _results(summary, plan.record | {"headline": headline})
+
+
+def _compute(plan: Plan, todo: Pack, store: Store, execute: Executor, checkpoints: Path | None, watch: Watcher) -> None:
+    progress = SweepProgress(plan.study.name, dict(todo), len(plan.runs) - len(todo))
+    errors: dict[str, str] = {}
+
+    def listen(pack: Pack, news: News) -> None:
+        if news.error:
+            errors.update({key: news.error for key in pack if todo.pop(key, None)})
+        for key, curve in news.curves.items():
+            watch(key, curve)
+            progress.update(key, TRAINING_SHARE * news.fraction)
+        for key, content in news.results.items():
+            if todo.pop(key, None):
+                store.put(key, content)
+                watch(key, None)
+                progress.update(key, 1.0)
+
+    needed = {name: plan.datasets[name] for name in {run.dataset for run in todo.values()} if name}
+    execute(Job(plan.study.compute, checkpoints), todo, needed, listen)
+    for listing, keys in begun_packs(checkpoints).items():
+        if all(map(store.get, keys)):
+            listing.with_suffix(".pt").unlink(missing_ok=True)
+            listing.unlink()
+    if failed := errors | dict.fromkeys(todo, "its worker was lost at every try"):
+        key, cause = next(iter(failed.items()))
+        raise UserError(
+            f"{plan.study.name}: {len(failed)} of {len(plan.runs)} runs failed; the others are kept. "
+            f"Run '{plan.runs[key].name}': {cause}"
+        )
+
+
+def _results(summary: Summary, record: Mapping[str, Any]) -> Results:
+    tables = {f"{name}.csv": csv_bytes(rows) for name, rows in summary.tables.items()}
+    return Results(csv_bytes(summary.table), tables | summary.files | {"sweep.json": json_bytes(record)})

@@ -1,0 +1,100 @@
+"""The VIB study's settings and their defaults. params.yaml explains each."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pipeline.settings import (
+    Auto,
+    Count,
+    Fraction,
+    Grid,
+    Positive,
+    PositiveShare,
+    Precision,
+    SmallCount,
+    Strength,
+    Widths,
+    between,
+    entries,
+)
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """One that is not named does not run."""
+
+    none: Grid[Annotated[float, between(0, 0)]] = ()
+    weight_decay: Grid[Strength] = ()
+    dropout: Grid[Fraction] = ()
+    label_smoothing: Grid[Fraction] = ()
+    confidence_penalty: Grid[Strength] = ()
+
+
+@dataclass(frozen=True)
+class Attacks:
+    epsilons: Annotated[Grid[Positive], entries(0, 100)] = (0.03, 0.06, 0.1, 0.15, 0.25)
+    steps: SmallCount = 20
+    examples: Count = 300
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    objective: Literal["linear", "squared"] = "linear"
+    hidden: Widths = (256, 256)
+    bottleneck: Annotated[int, between(1, 4096)] = 32
+    batch: Count = 100
+    learning_rate: Positive = 0.002
+    final_rate_share: PositiveShare = 0.2
+    momentum: Fraction = 0.9
+    second_momentum: Fraction = 0.99
+    initial_scale: Positive = 1.0
+    averaging: Fraction = 0.99
+    train_samples: Annotated[int, between(1, 1000)] = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Training):
+    enabled: bool = True
+    betas: Annotated[Grid[Strength], entries(1)] = (
+        0.0,
+        1e-5,
+        1e-4,
+        3e-4,
+        1e-3,
+        3e-3,
+        0.01,
+        0.03,
+        0.1,
+        0.3,
+        0.6,
+        1.0,
+        2.0,
+    )
+    baselines: Baselines = Baselines(
+        none=(0.0,),
+        weight_decay=(0.1, 0.3, 1.0, 3.0),
+        dropout=(0.1, 0.25, 0.4, 0.55),
+        label_smoothing=(0.01, 0.03, 0.1, 0.3),
+        confidence_penalty=(0.1, 0.5, 1.0, 2.0),
+    )
+    betas_2d: Grid[Strength] = (0.001, 0.03, 0.3)
+    betas_vae: Grid[Strength] = (0.1, 0.3, 1.0, 3.0, 10.0)
+    steps: Count | Auto = "auto"
+    attacks: Attacks = Attacks()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design(Training):
+    """What the members of a pack share."""
+
+    task: Literal["classify", "embed", "reconstruct"]  # to embed is to classify by two dimensions with full covariance
+    steps: int
+    precision: Precision
+    attacks: Attacks | None = None
+
+
+@dataclass(frozen=True)
+class Member:
+    method: str  # vib, vib_2d, vae, or a baseline
+    strength: float  # β, or the baseline's own knob
+    seed: int

@@ -1,0 +1,160 @@
+"""The views study's settings and their defaults. params.yaml explains each."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pipeline.deferred import Code
+from pipeline.settings import (
+    Count,
+    Grid,
+    Name,
+    Positive,
+    PositiveShare,
+    Precision,
+    Share,
+    Strength,
+    Width,
+    between,
+    entries,
+)
+
+OBJECTIVES = ("unsupervised", "supervised", "semi")
+FACTORS = ("digit", "position", "background")
+Several = Annotated[int, between(2)]
+
+
+@dataclass(frozen=True)
+class ChannelSplit:
+    """Channel 1 against the rest, in a space or as a generator learns them from it. Written as "rgb semi"."""
+
+    space: str
+    objective: str = ""  # none, if the split is fixed
+    spaces: ClassVar[tuple[str, ...]] = ("raw", "whitened")
+    objectives: ClassVar[tuple[str, ...]] = ("", *OBJECTIVES)
+
+    @classmethod
+    def parse(cls, raw: Any) -> Self:
+        for split in (cls(space, objective) for space in cls.spaces for objective in cls.objectives):
+            if raw == str(split):
+                return split
+        then = f", and then one of: {', '.join(OBJECTIVES)}" if any(cls.objectives) else ""
+        raise ValueError(f"must be one of: {', '.join(cls.spaces)}{then}")
+
+    def __str__(self) -> str:
+        return f"{self.space} {self.objective}".strip()
+
+
+class ColourSplit(ChannelSplit):
+    spaces, objectives = ("rgb", "ydbdr", "yiq", "opponent", "xyz", "lab", "hsv", "whitened"), ("",)
+
+
+class LearnedSplit(ChannelSplit):
+    spaces, objectives = ColourSplit.spaces, OBJECTIVES
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The factors that two scenes share. Written as "digit+position"."""
+
+    factors: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, raw: Any) -> Self:
+        if not set(factors := tuple(str(raw).split("+"))) <= set(FACTORS):
+            raise ValueError(f"must be some of {', '.join(FACTORS)}, joined by +")
+        return cls(factors)
+
+    def __str__(self) -> str:
+        return "+".join(self.factors)
+
+
+@dataclass(frozen=True)
+class Families:
+    """One that is not named does not run."""
+
+    augment: Grid[Strength] = ()
+    crop: Grid[Strength] = ()
+    jitter: Grid[Strength] = ()
+    noise: Grid[Strength] = ()
+    patch: Grid[Strength] = ()
+    frequency: Grid[Positive] = ()
+    known: Grid[Strength] = ()
+    windows: Grid[Share] = ()
+    mask: Grid[Share] = ()
+    columns: Grid[PositiveShare] = ()
+    scenes: Grid[Shared] = ()
+    colour: Grid[ColourSplit] = ()
+    learned: Grid[LearnedSplit] = ()
+    channels: Grid[ChannelSplit] = ()
+
+
+DEFAULT_FAMILIES = Families(
+    augment=(0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6),
+    crop=(0.0, 0.1, 0.25, 0.6, 1.5),
+    jitter=(0.0, 1.0, 1.5, 2.0, 3.0, 8.0),
+    noise=(0.0, 0.3, 0.6, 1.5, 5.0),
+    patch=(0.0, 0.1, 0.2, 0.4, 0.8),
+    frequency=(0.4, 0.7, 1.2, 3.0),
+    known=(0.0, 0.1, 1.0, 3.3, 5.3, 8.3, 12.3, 19.3),
+    windows=(0.0, 0.1, 0.25, 0.5, 0.75),
+    mask=(0.0, 0.1, 0.3, 0.5, 0.7, 0.95),
+    columns=(1.0, 0.75, 0.5, 0.25, 0.1),
+    scenes=tuple(map(Shared.parse, (*FACTORS, "digit+position", "digit+background", "+".join(FACTORS)))),
+    colour=tuple(map(ColourSplit, ("rgb", "ydbdr", "lab", "hsv", "whitened"))),
+    learned=tuple(LearnedSplit(space, objective) for space in ("rgb", "ydbdr") for objective in OBJECTIVES),
+    channels=(ChannelSplit("raw"), ChannelSplit("whitened"), *(ChannelSplit("raw", name) for name in OBJECTIVES)),
+)
+
+
+@dataclass(frozen=True)
+class Custom:
+    function: Code
+    settings: Annotated[Grid[int | float | str], entries(1)]
+    shared_encoder: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    encoder: Literal["mlp", "conv"] = "mlp"
+    hidden: Width = 256
+    code: Annotated[int, between(1, 4096)] = 32
+    steps: Count = 400
+    batch: Annotated[int, between(2, 16384)] = 256
+    learning_rate: Positive = 0.001
+    temperature: Positive = 0.1
+    pairs: Annotated[int, between(2, 5000)] = 1000
+    labels: Several = 500
+    label_counts: Grid[Several] = (50, 150)
+    validation_labels: Count = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Training):
+    enabled: bool = True
+    families: Families = DEFAULT_FAMILIES
+    custom: dict[Name, Custom] = field(default_factory=dict)
+    generator_steps: Count = 400
+    generator_mi_weight: Strength = 0.2
+
+    def __post_init__(self) -> None:
+        for name in self.custom.keys() & {*vars(self.families), "control"}:
+            raise ValueError(f"custom.{name} takes the name of a built-in family")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design(Training):
+    """What the members of a pack share."""
+
+    family: str
+    precision: Precision
+    generator_steps: int = 0  # 0 for views that are not learned
+    generator_mi_weight: float = 0.0
+    raw_input: bool = False  # the control without any encoder
+    custom: Custom | None = None  # with one setting, since views of two shapes cannot share a pack
+    custom_code: str = ""  # its fingerprint
+
+
+@dataclass(frozen=True)
+class Member:
+    setting: Any
+    seed: int
