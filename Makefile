@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: report test faults bench install
+.PHONY: report test long faults oldest bench install
 
 report: install
 	.venv/bin/dvc repro
@@ -10,10 +10,20 @@ test: install
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses 2 --dist loadgroup
+
+long: install
+	.venv/bin/pytest -m long
 
 faults: install
 	.venv/bin/pytest -m faults
+
+# In an environment of its own, with the lowest version that pyproject.toml allows of each dependency.
+oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	sed -n 's/^    "\(.*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .venv-oldest/lowest.txt
+	.venv-oldest/bin/pip install --quiet --requirement .venv-oldest/lowest.txt --editable ".[dev]"
+	.venv-oldest/bin/pytest --numprocesses 2 --dist loadgroup
 
 bench: install
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[bench]"

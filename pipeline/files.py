@@ -58,3 +58,11 @@ def csv_bytes(rows: Sequence[Mapping[Any, Any]]) -> bytes:
     writer.writeheader()
     writer.writerows({name: cell(value) for name, value in row.items()} for row in rows)
     return text.getvalue().encode()
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Relative to it, without hidden ones. The folders of its first two levels may be links, which rglob would skip."""
+    seconds = list(folder.glob("*/*"))
+    inside = [*folder.iterdir(), *seconds, *(path for second in seconds for path in second.rglob("*"))]
+    names = (path.relative_to(folder) for path in inside if path.is_file())
+    return sorted(name for name in names if not any(part.startswith((".", "__MACOSX")) for part in name.parts))

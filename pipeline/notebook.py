@@ -1,6 +1,7 @@
 """`run_study`: a study on arrays or a DataFrame, in the caller's process."""
 
 import os
+import random
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,18 @@ from pipeline.sweep.sweep import Plan, make_plan, sweep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+@contextmanager
+def _process_kept() -> Iterator[None]:
+    """As they are imported, some libraries add environment variables or draw random numbers."""
+    variables, state = set(os.environ), random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
+        for name in set(os.environ) - variables:
+            del os.environ[name]
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,6 +73,7 @@ class StudyResult:
         return [asdict(claim) for claim in self._section.claims]
 
     @cached_property
+    @_process_kept()
     def figures(self) -> "dict[str, Figure]":
         from pipeline.report.style import themed
 
@@ -68,6 +82,7 @@ class StudyResult:
                 name.removeprefix(f"{self._section.study}-"): draw() for name, draw in self._section.figures.items()
             }
 
+    @_process_kept()
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Writes the PDF. It replaces no file but an earlier report."""
         from pipeline.report.render import render
@@ -84,10 +99,12 @@ class StudyResult:
         return f"{self._plan.study.name}, {len(self._plan.runs)} runs. {self.answer}"
 
     @cached_property
+    @_process_kept()
     def _section(self) -> Section:
         return self._plan.study.section(self._results, self._plan.settings, self._plan.datasets.about)
 
 
+@_process_kept()
 def run_study(
     name: str,
     x: Any,
@@ -112,7 +129,7 @@ def run_study(
     own = parse(study.settings, settings)
     check_size(name, own, common)
 
-    with _environment_kept(), tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         for code in study.user_code(own).values():
             code.load()  # so that its fingerprint is of the code that will run
         plan = make_plan(study, own, common, prepare_in_memory(x, y, groups, data))
@@ -122,17 +139,6 @@ def run_study(
         with FileLock(home / f"{name}.lock"):
             results = sweep(plan, Store(home / "runs" / name), in_this_process, home / "checkpoints" / name)
     return StudyResult(plan, results)
-
-
-@contextmanager
-def _environment_kept() -> Iterator[None]:
-    """Some libraries add variables as they are imported."""
-    before = set(os.environ)
-    try:
-        yield
-    finally:
-        for name in set(os.environ) - before:
-            del os.environ[name]
 
 
 def _is_report(content: bytes) -> bool:

@@ -15,6 +15,15 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """One worker takes all tests of the smoke workspace, so that it is made once, and starts with them."""
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            if "smoke" in item.fixturenames:
+                item.add_marker(pytest.mark.xdist_group("smoke"))
+
+
 @pytest.fixture(scope="session")
 def digits():
     """scikit-learn's 8×8 digits."""

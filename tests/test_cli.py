@@ -30,6 +30,12 @@ def test_ei_of_a_file_equals_that_of_the_model(tmp_path, name):
     assert (tmp_path / "mine.csv").read_text() == "a,b\n"
 
 
+@pytest.mark.parametrize("command", ["", "init", "ui", "gc", "launch", "ei"])
+def test_help(command):
+    done = CliRunner().invoke(app, [*command.split(), "--help"])
+    assert done.exit_code == 0 and "Usage" in done.output
+
+
 def test_a_pickle_is_never_run(tmp_path):
     class Trap:
         def __reduce__(self):

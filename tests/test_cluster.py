@@ -59,6 +59,7 @@ def cluster(tmp_path_factory):
         leftover.kill()
 
 
+@pytest.mark.long
 def test_a_cluster_gives_the_runs_of_a_local_sweep(cluster, smoke):
     study = Workspace.init(cluster.drivers / "same", f"cluster.address={cluster.address}", "cluster.gpus_per_pack=0.5")
     study.repro("vib", **cluster.env)
@@ -69,6 +70,7 @@ def test_a_cluster_gives_the_runs_of_a_local_sweep(cluster, smoke):
     assert placed["node"].nunique() == 2 and placed["gpus"].notna().all()
 
 
+@pytest.mark.long
 def test_a_launched_job_returns_its_pdf(cluster):
     study = Workspace.init(cluster.drivers / "launched", *VIB_ONLY[1:], "views.families={}", FAMILY)
     (study.path / "own.py").write_text("def pair(x, setting, generator):\n    return x, x.roll(setting, -1)\n")
@@ -97,6 +99,7 @@ def test_a_killed_node_costs_only_the_packs_in_flight(cluster):
     study.assert_whole("vib")
 
 
+@pytest.mark.long
 def test_a_closed_address_fails_at_once(tmp_path):
     study = Workspace.init(tmp_path / "study", *VIB_ONLY, f"cluster.address=127.0.0.1:{free_port()}")
     assert "no Ray cluster answers" in study.repro("vib", check=False).stderr

@@ -40,6 +40,7 @@ def finish(study, database=None, **env):
     study.assert_whole("vib", database=database)
 
 
+@pytest.mark.long
 def test_ctrl_c_fails_the_stage_and_keeps_the_finished_runs(study):
     process = study.start("dvc", "repro", "vib")
     wait_until(lambda: study.stored() and (study.path / "mlflow.db").exists() and study.tracked())  # seen while it runs
@@ -50,6 +51,7 @@ def test_ctrl_c_fails_the_stage_and_keeps_the_finished_runs(study):
     finish(study)
 
 
+@pytest.mark.long
 def test_a_killed_worker_costs_only_its_pack_and_a_truncated_file_only_its_run(study):
     process = study.start("dvc", "repro", "vib")
     wait_until(study.stored)
@@ -65,6 +67,7 @@ def test_a_killed_worker_costs_only_its_pack_and_a_truncated_file_only_its_run(s
     study.assert_whole("vib")
 
 
+@pytest.mark.long
 def test_a_failed_trial_fails_the_stage_and_keeps_the_rest(tmp_path):
     study = Workspace.init(tmp_path / "study", "views.families={}", FAMILY)
     (study.path / "own.py").write_text(
@@ -77,6 +80,7 @@ def test_a_failed_trial_fails_the_stage_and_keeps_the_rest(tmp_path):
     study.assert_whole("views")
 
 
+@pytest.mark.long
 def test_an_absent_tracking_server_is_named_without_its_password_and_the_gap_is_filled(study):
     study.set(vib__betas=[0.001])
     done = study.repro(MLFLOW_TRACKING_URI=f"http://ada:s3cret@127.0.0.1:{free_port()}")
@@ -87,6 +91,7 @@ def test_an_absent_tracking_server_is_named_without_its_password_and_the_gap_is_
     assert list(study.path.glob("mlartifacts/vib/*/artifacts/report.pdf"))
 
 
+@pytest.mark.long
 def test_an_impossible_request_says_what_the_cluster_has(study):
     study.set(cluster__cpus_per_pack=4096)
     assert "asks for 4096 CPU" in study.repro("vib", check=False).stderr

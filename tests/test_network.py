@@ -15,6 +15,7 @@ SETUP = (
 )
 
 
+@pytest.mark.long
 def test_a_default_run_uses_no_address_beyond_loopback(tmp_path):
     if (
         not all(map(shutil.which, ("strace", "unshare", "ip")))

@@ -16,7 +16,14 @@ from pipeline.workspace.create import create
 from pipeline.workspace.outputs import OUTPUTS, drafting, ignore_rules, publish
 
 FORMAT_1 = "04f7240"
-MINE = ("results/notes.txt", "results/vib/notes.csv", "reports/figures/vib-sweep copy.pdf", "data/prepared/mine/a.npz")
+MINE = (
+    "results/notes.txt",
+    "results/vib/notes.csv",
+    "reports/figures/vib-sweep copy.pdf",
+    "data/prepared/mine/a.npz",
+    "data/a.csv",
+    "reports/a.txt",
+)
 
 
 def add_files(study):
@@ -72,6 +79,7 @@ def test_publishing_clears_our_stale_files_and_refuses_an_edited_one(tmp_path, m
         write("new.csv")
 
 
+@pytest.mark.long
 def test_a_workspace_of_format_1_opens_whole_and_loses_no_file(tmp_path, monkeypatch):
     released = subprocess.run(["git", "archive", FORMAT_1], cwd=ROOT, capture_output=True)
     if released.returncode:

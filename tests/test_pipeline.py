@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import urllib.request
+import venv
 
 import numpy as np
 import pandas as pd
@@ -95,7 +96,10 @@ def test_a_second_repro_does_nothing(smoke_copy):
 def test_adding_one_beta_trains_only_that_beta_even_after_a_move(smoke, smoke_copy):
     before = smoke_copy.stored()
     smoke_copy.set(vib__betas=[0, 0.001, 0.01, 0.1, 2.0])
-    assert stages_run(smoke_copy.repro().stdout) == ["check", "vib", "report"]
+    (smoke_copy.path / "pipeline.py").write_text(f"open({str(smoke_copy.path / 'ran')!r}, 'w')")  # the user's own
+    assert (
+        stages_run(smoke_copy.repro().stdout) == ["check", "vib", "report"] and not (smoke_copy.path / "ran").exists()
+    )
     assert before.items() <= smoke_copy.stored().items() and len(smoke_copy.stored()) == len(before) + 2
     smoke_copy.assert_whole("vib", "views", "ei")
     assert all(uri.startswith(smoke_copy.path.as_uri()) for (uri,) in smoke_copy.query("SELECT artifact_uri FROM runs"))
@@ -112,6 +116,14 @@ def test_editing_a_figure_reruns_only_the_report_and_equal_tables_give_equal_byt
         (code / name).write_text((code / name).read_text() + addition + "\n")
     assert stages_run(smoke_copy.repro(PYTHONPATH=str(code.parent)).stdout) == ["check", "report"]
     assert (smoke_copy.path / "reports/report.pdf").read_bytes() == (smoke.path / "reports/report.pdf").read_bytes()
+
+
+def test_stages_find_an_environment_that_is_not_active_or_say_so(smoke_copy, tmp_path):
+    venv.create(tmp_path / "bare")
+    dvc, path = shutil.which("dvc", path=smoke_copy.env["PATH"]), f"{tmp_path / 'bare/bin'}:/usr/bin:/bin"
+    assert stages_run(smoke_copy.run(dvc, "repro", PATH=path, PYTHONPATH="").stdout) == ["check"]
+    (smoke_copy.path / ".infosweep/python").unlink()
+    assert "Activate its environment" in smoke_copy.run(dvc, "repro", check=False, PATH=path, PYTHONPATH="").stderr
 
 
 def test_a_wrong_key_stops_the_run_before_any_training(smoke_copy):
@@ -172,6 +184,7 @@ def test_the_ui_serves_the_runs_even_once_the_database_is_deleted(smoke_copy):
         server.communicate()
 
 
+@pytest.mark.long
 def test_own_table_with_awkward_names_and_an_own_family(tmp_path):
     random = np.random.default_rng(0)
     y = np.repeat(np.arange(4), 60)
@@ -212,6 +225,7 @@ def test_own_table_with_awkward_names_and_an_own_family(tmp_path):
     assert "a single class" in study.repro(check=False).stderr
 
 
+@pytest.mark.long
 def test_a_diverged_run_is_shown_and_never_averaged_in(tmp_path):
     study = Workspace.init(tmp_path / "study", *VIB_ONLY, "vib.betas=[0.001, 1.0e+38]")
     assert "2 runs diverged" in study.repro().stdout
@@ -233,7 +247,7 @@ def test_init_overwrites_nothing_and_leaves_nothing_after_an_error(smoke, tmp_pa
 @pytest.mark.parametrize(
     "modules, unwanted",
     [
-        ("pipeline.cli", "torch pandas pydantic"),
+        ("pipeline.cli, pipeline.check", "torch pandas pydantic"),
         (
             "pipeline.ei, pipeline.mi, pipeline.vib.study, pipeline.views.study, pipeline.ei.runs",
             "ray mlflow dvc pydantic sklearn scipy matplotlib safetensors",

@@ -126,8 +126,31 @@ def test_a_sentinel_does_not_flatten_a_column(tmp_path, rows):
     assert tame.std() > 0.8 and np.corrcoef(tame, IRIS["pl"])[0, 1] > 0.9999 and "pl (-9999 in line 5" in told(path)
 
 
+def test_a_common_sentinel_among_few_values_is_wild_too(tmp_path):
+    path = written(tmp_path, IRIS.assign(answer=RANDOM.choice([1, 2, 3, 4, 5, -9999, -9999], 150)))
+    steps = np.diff(encode(load(path)[0].encoding, IRIS[:6].assign(answer=[-9999, 1, 2, 3, 4, 5]))[:, -1])
+    assert steps.min() > 0.4 and "answer (-9999" in told(path)
+
+
+def test_codes_and_large_amounts_are_inputs(tmp_path):
+    forms = [f"{year}{letter}" for year in range(5, 13) for letter in "abc"]
+    table = IRIS.assign(form=RANDOM.choice(forms, 150), revenue=RANDOM.uniform(9e8, 2e9, 150))
+    assert {"form", "revenue"} <= set(load(written(tmp_path, table))[1].x)
+
+
+def test_records_keep_their_field_names(tmp_path):
+    table = IRIS.assign(species=FLOWERS.target, patient_id=np.arange(150) // 3)
+    np.save(tmp_path / "a.npy", table.to_records(False))
+    np.save(tmp_path / "b.npy", table.iloc[:, ::-1].to_records(False))
+    data, source = load(tmp_path / "a.npy")
+    new = read_examples(tmp_path / "b.npy", data.encoding)
+    assert list(source.identifiers) == ["patient_id"] and new.reset_index(drop=True).equals(IRIS.iloc[:, :4])
+
+
 def test_levels_far_apart_and_long_tails_are_not_wild(tmp_path):
-    table = IRIS.assign(dose=[0, 1, 100] * 50, income=np.exp(RANDOM.normal(size=150)), rare=np.arange(150) == 7)
+    table = IRIS.assign(
+        dose=[0, 1, 2, 100, 1000] * 30, income=np.exp(RANDOM.normal(size=150)), rare=np.arange(150) == 7
+    )
     assert "Wild" not in told(written(tmp_path, table))
 
 

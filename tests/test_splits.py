@@ -64,6 +64,9 @@ def test_grouped_splits_are_whole_part_no_group_and_keep_their_shares(count, cla
     [
         ("person_id", lambda n: n),
         ("Patient", lambda n: n * 7919),
+        ("subject_id", lambda n: f"{n // 20 + 1:02}-{n % 20 + 1:02}-11"),
+        ("mrn", lambda n: 1_000_000_000 + n),
+        ("tag", lambda n: f"SEP-{n:03}"),
         ("who", lambda n: f"P{n:03}"),
         ("seqn", lambda n: 50_000 + n),
         ("surname", lambda n: "".join(chr(97 + n // 26**k % 26) for k in range(2)) + "son"),
@@ -82,6 +85,17 @@ def test_a_dropped_identifier_still_groups_and_a_kept_one_does_not(tmp_path):
     path = written(tmp_path, table.assign(person_id=person))
     assert apart(person, split(path, drop=["person_id"]).rows)
     assert not apart(person, split(path, keep=["person_id"]).rows)
+    assert apart(person, split(written(tmp_path, table.assign(prof=person)), drop=["prof"]).rows)
+
+
+def test_subjects_stay_together_as_categories_beside_a_common_one_and_across_files(tmp_path):
+    table, person = survey(30, 10)
+    codes = table.assign(code=pd.Categorical([f"P{number:03}" for number in person]))
+    assert apart(person, split(written(tmp_path, codes.to_parquet(), "a.parquet")).rows)
+    assert apart(person.clip(12), split(written(tmp_path, table.assign(patient_id=person.clip(12)))).rows)
+    train, test = (NOISE[half == ROWS % 2].assign(patient_id=range(300)) for half in (0, 1))
+    held = str(written(tmp_path, test[::3], "test.csv"))
+    assert "100 training examples" in split(written(tmp_path, train), test_path=held).statement
 
 
 def test_a_named_group_of_few_values(tmp_path):
@@ -115,6 +129,12 @@ def test_rows_of_few_values_are_no_copies(tmp_path):
     a, b = RANDOM.integers(2, size=(2, 400))
     path = written(tmp_path, pd.DataFrame({"a": a, "b": b, "species": a ^ b}))
     assert neighbour_error(load(path)[0]) == 0 and "not kept together" in told(path)
+    few = pd.DataFrame(ROWS[:56, None] // [1, 2, 4] % 2, columns=list("abc")).eval("species = a != b")
+    assert neighbour_error(load(written(tmp_path, few))[0]) == 0
+    symptoms = pd.DataFrame(RANDOM.random((1000, 20)) < 0.04).astype(int).add_prefix("s")
+    assert linear_error(load(written(tmp_path, symptoms.assign(species=symptoms.any(axis=1))))[0]) < 0.03
+    copied = pd.DataFrame(RANDOM.integers(2, size=(300, 13))).rename(columns={12: "species"}).iloc[ROWS // 2]
+    assert apart(ROWS // 2, split(written(tmp_path, copied)).rows)
 
 
 @pytest.mark.parametrize(
@@ -123,6 +143,9 @@ def test_rows_of_few_values_are_no_copies(tmp_path):
         *(DAYS.strftime(form) for form in ("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%y", "%B %d, %Y")),
         *(DAYS.strftime(form) for form in ("%d %B %Y", "%a %b %d", "%Y%m%d", "%Y-%m-%dT%H:%M:%SZ", "%Y年%m月%d日")),
         (DAYS - pd.Timestamp("1970-01-01")).total_seconds().astype(int),
+        *(DAYS.strftime(form) for form in ("%m/%d", "%d-ene-%Y", "%d février %Y", "%d%m%Y", "%y%m%d")),
+        45_292 + ROWS // 20,
+        2024 + ROWS // 20 / 366,
         1.7e9 + np.cumsum(RANDOM.uniform(size=600)),
     ],
     ids=lambda cells: str(cells[0]),
@@ -199,6 +222,8 @@ def test_arrays_keep_their_splits_and_their_groups(tmp_path):
     x, y = RANDOM.normal(size=(600, 3, 20)), ROWS % 2
     np.savez(tmp_path / "a.npz", x=x, y=y, subjects=ROWS // 60)
     assert apart(ROWS // 60, split(tmp_path / "a.npz").rows)
+    np.savez(tmp_path / "a.npz", x=x[:500], y=y[:500], x_test=x[500:], y_test=y[500:])
+    assert sorted(split(tmp_path / "a.npz").rows[2]) == list(range(500, 600))
     np.savez(tmp_path / "a.npz", x_train=x[:400], y_train=y[:400], x_val=x[400:500], y_val=y[400:500])
     np.savez(tmp_path / "b.npz", x=x[500:], y=y[500:])
     rows = split(tmp_path / "a.npz", test_path=str(tmp_path / "b.npz")).rows
@@ -212,7 +237,9 @@ def test_test_labels_that_training_lacks_are_named(tmp_path):
         split(tmp_path / "a.npz")
 
 
-@pytest.mark.parametrize("tops", [("training", "validation", "evaluation"), ("seg_train/seg_train", "dev", "test")])
+@pytest.mark.parametrize(
+    "tops", [("training", "validation", "evaluation"), ("seg_train/seg_train", "val2017", "TestImages")]
+)
 def test_image_folders_keep_their_splits(tmp_path, tops):
     for top, count in zip(tops, (6, 2, 3)):
         for name in ("bus", "train"):
@@ -223,3 +250,11 @@ def test_image_folders_keep_their_splits(tmp_path, tops):
     assert splits.classes == ["bus", "train"] and list(map(len, splits.rows)) == [12, 4, 6]
     assert all(source.labels.index[rows].str.startswith(top).all() for rows, top in zip(splits.rows, tops))
     assert split(tmp_path / tops[0], test_path=str(tmp_path / tops[2])).classes == ["bus", "train"]
+
+
+def test_classes_named_like_one_split_are_classes(tmp_path):
+    for name in ("pre_training/mouse1", "pre_training/mouse2", "post_training/mouse1", "bus"):
+        (tmp_path / name).mkdir(parents=True)
+        for number in range(5):
+            Image.fromarray(RANDOM.integers(255, size=(8, 8), dtype=np.uint8)).save(tmp_path / name / f"{number}.png")
+    assert split(tmp_path).classes == ["bus", "post_training", "pre_training"]

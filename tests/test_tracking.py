@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import sqlite3
 import sys
@@ -83,6 +84,19 @@ def test_every_sweep_keeps_its_runs_its_table_and_its_pdf_even_without_the_datab
     assert [shown(sweep)[0] for sweep in (first, second)] == ["vib sweep (current) *", "vib sweep *"]
 
 
+def test_lost_artifacts_a_new_store_and_a_damaged_record_are_made_good(study, monkeypatch, empty_database):
+    first, second = finish("vib", "a"), finish("vib", "b")
+    shutil.rmtree("mlartifacts")
+    delivery.flush()
+    assert shown(first)[2:] == ("vib a", "vib a")
+    Path("other.db").write_bytes(empty_database)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{study.path / 'other.db'}")
+    for sweep in (first, second):
+        (outbox.folder_of(sweep) / "sweep.json").write_text("")
+    delivery.send_report()
+    assert study.tracked("other.db") == [(key, "FINISHED") for key in second["runs"]]
+
+
 def test_the_tracker_deletes_a_runs_unfinished_twins(study):
     sweep = {"study": "vib", "id": "abc", "code": "c", "data": {}, "settings": {}, "runs": {}}
     tracker = Tracker(sweep)
@@ -110,10 +124,10 @@ def test_an_old_schema_is_named_with_its_cure(study, capsys):
     assert "mlflow db upgrade sqlite:///mlflow.db" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("keep", [0, 50, 20_000])
+@pytest.mark.parametrize("keep", [1, 50, 20_000])
 def test_a_damaged_database_gets_a_plain_message(study, capsys, keep):
     whole = database.path().read_bytes()
-    database.path().write_bytes(whole[:keep] + b"x" * (len(whole) - keep) if keep else b"")
+    database.path().write_bytes(whole[:keep] + b"x" * (len(whole) - keep))
     finish("vib", "a")
     assert "mlflow.db is damaged" in capsys.readouterr().err
     with pytest.raises(UserError, match=r"mlflow\.db is damaged"):

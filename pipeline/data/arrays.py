@@ -8,6 +8,7 @@ import pandas as pd
 
 from pipeline.data.columns import sort_columns
 from pipeline.data.encoding import as_images
+from pipeline.data.npy import as_column
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import TRAIN, Source, check_limits
 from pipeline.data.table_source import mark_rows
@@ -80,7 +81,7 @@ def _marks(source: Source, parts: Sequence[Part]) -> dict[str, pd.Series]:
             raise UserError(
                 f"{source.name}: the array {name} must have one value for each example, also of the test set"
             )
-        marks[name] = pd.concat([_column(part.marks[name]) for part in parts])
+        marks[name] = pd.concat([as_column(part.marks[name]) for part in parts])
     return marks
 
 
@@ -89,11 +90,7 @@ def _labels(name: str, y: np.ndarray) -> pd.Series:
         y = y.argmax(1)
     if y.size != len(y):
         raise UserError(f"{name}: labels must be one class for each example, or one-hot, not of shape {y.shape}")
-    return _column(y)
-
-
-def _column(values: np.ndarray) -> pd.Series:
-    return pd.Series(np.char.decode(values.ravel(), errors="replace") if values.dtype.kind == "S" else values.ravel())
+    return as_column(y)
 
 
 def _kind_of(name: str, x: np.ndarray) -> str:

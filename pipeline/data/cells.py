@@ -78,7 +78,8 @@ def numbers_or_text(cells: pd.Series, mark: str) -> tuple[pd.Series, str]:
     if is_numeric:
         return found.spread(found.numbers, cells), units[0] if len(units) else ""
     others = (found.text.notna() & ~found.numeric).sum()
-    if len(units) <= FEW_UNITS and found.numeric.sum() > max(FEW_VALUES, others):
+    are_codes = len(units) > FEW_UNITS or (len(units) > 1 and all(len(unit) == 1 for unit in units))  # 5a, 12c
+    if not are_codes and found.numeric.sum() > max(FEW_VALUES, others):
         position = found.first(found.words if found.words.any() else found.units == units[-1])
         expected = f"with the decimal mark {mark!r}" if found.words.any() else f"in {units[0]}"
         raise UserError(

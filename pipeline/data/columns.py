@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data import identifiers
-from pipeline.data.cells import find_column, holds_objects, numbers_or_text
+from pipeline.data.cells import find_column, folded, holds_objects, numbers_or_text
 from pipeline.data.dates import holds_dates
 from pipeline.data.encoding import MAX_LEVELS
 from pipeline.data.labels import label_text
@@ -62,7 +62,6 @@ def sort_columns(frame: pd.DataFrame, labels: pd.Series, mark: str, settings: Da
     if settings.time:
         found.time = _named(frame, "time", settings.time)
 
-    parsed: dict[str, pd.Series] = {}
     for name, cells in frame.items():
         reason: str | None
         if name in drop:
@@ -75,7 +74,7 @@ def sort_columns(frame: pd.DataFrame, labels: pd.Series, mark: str, settings: Da
             reason = None if name in keep else _reason_in_cells(cells, y)
         if reason is None:
             values, unit = numbers_or_text(cells, mark)
-            parsed[name] = values = values.rename(name)
+            values = values.rename(name)
             _check_finite(values)
             if name.startswith("Unnamed: ") and values.isna().all():
                 continue  # a spreadsheet's empty margin
@@ -86,7 +85,7 @@ def sort_columns(frame: pd.DataFrame, labels: pd.Series, mark: str, settings: Da
             found.inputs[name] = values
             found.units |= {name: unit} if unit else {}
     if settings.finds_groups:
-        _find_groups(found, frame, {name: values for name, values in parsed.items() if name not in keep}, y)
+        _find_groups(found, frame.drop(columns=list(keep)), y)
     return found
 
 
@@ -108,9 +107,9 @@ def _check_finite(values: pd.Series) -> None:
 def _reason_in_cells(cells: pd.Series, y: np.ndarray) -> str | None:
     if _is_label_again(cells, y):
         return LABEL_AGAIN
-    if holds_dates(cells):
-        return DATES
-    return IDENTIFIER if identifiers.is_named_identifier(cells) else None
+    if identifiers.is_named_identifier(cells):
+        return IDENTIFIER
+    return DATES if holds_dates(cells) else None
 
 
 def _reason_in_values(values: pd.Series, y: np.ndarray, keep: bool) -> str | None:
@@ -135,26 +134,38 @@ def _is_label_again(cells: pd.Series, y: np.ndarray) -> bool:
     return len(distinct) == classes == len(pairs) == len(pd.unique(pairs % classes))
 
 
-def _find_groups(found: Columns, frame: pd.DataFrame, parsed: dict[str, pd.Series], y: np.ndarray) -> None:
-    """An identifier groups the rows even if it is dropped."""
-    suspects = [name for name, reason in found.left_out.items() if reason in (IDENTIFIER, DROPPED)]
-    repeating = {}
-    for name in suspects:
-        if holds_objects(cells := frame[name]):
-            continue
-        # A count of rows with a slip or two is no identifier of subjects.
-        counts_subjects = found.left_out[name] == IDENTIFIER and cells.nunique() < 0.9 * cells.count()
-        if (counts_subjects or identifiers.is_named_identifier(cells)) and identifiers.can_group(cells):
-            repeating[name] = cells.nunique()
-    found.groups = sorted(repeating, key=lambda name: (not identifiers.is_subject_name(name), -repeating[name]))
-    if any(map(identifiers.is_subject_name, found.groups)):
+def _find_groups(found: Columns, frame: pd.DataFrame, y: np.ndarray) -> None:
+    """An identifier groups the rows even if it is dropped, or looks like a date."""
+    suspects = {
+        name: cells
+        for name, cells in frame.items()
+        if found.left_out.get(name) in (IDENTIFIER, DROPPED, FREE_TEXT, DATES) and not holds_objects(cells)
+    }
+    counts = {name: cells.nunique() for name, cells in suspects.items() if _ties_rows(cells, found.left_out[name])}
+    found.groups = sorted(counts, key=lambda name: (not identifiers.is_subject_name(name), -counts[name]))
+    if any(identifiers.is_subject_name(name) and counts[name] < len(frame) for name in found.groups):
         return
-    others = {name: values for name, values in parsed.items() if found.left_out.get(name) in (None, FREE_TEXT)}
-    if others and (hidden := identifiers.hidden_identifier(pd.DataFrame(others, copy=False), y)):
+    others = {name: values for name, values in found.inputs.items() if name in frame}
+    for name, cells in suspects.items():
+        if name not in counts and found.left_out[name] != IDENTIFIER:
+            others[name] = cells.astype(np.float64 if pd.api.types.is_numeric_dtype(cells) else "str")
+    dates = [name for name in others if found.left_out.get(name) == DATES]
+    if others and (hidden := identifiers.hidden_identifier(pd.DataFrame(others, copy=False), y, unlikely=dates)):
         found.groups.append(hidden)
-        values = parsed[hidden]
+        values = others[hidden]
         # Scattered numbers are rather a measurement of each subject, such as a salary, which stays an input.
-        if values.dtype == "str" or values.max() - values.min() < 1.5 * values.nunique():
-            found.inputs.pop(hidden, None)
+        if hidden in found.inputs and (values.dtype == "str" or values.max() - values.min() < 1.5 * values.nunique()):
+            del found.inputs[hidden]
             found.units.pop(hidden, None)
             found.left_out[hidden] = IDENTIFIER
+
+
+def _ties_rows(cells: pd.Series, reason: str) -> bool:
+    name = str(cells.name)
+    if not identifiers.is_named_identifier(cells):
+        # A count of rows with a slip or two is no identifier of subjects.
+        return reason == IDENTIFIER and cells.nunique() < 0.9 * cells.count() and identifiers.can_group(cells)
+    if not identifiers.is_subject_name(name):
+        return identifiers.can_group(cells)
+    # A subject may recur only in the test file, where a plain id may as well start again from 1.
+    return folded(name) != "id" or cells.nunique() < cells.count()

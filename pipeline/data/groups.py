@@ -5,10 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from pipeline.data.cells import as_levels
+from pipeline.data.cells import FEW_VALUES, as_levels
 from pipeline.errors import UserError
 
 LARGEST_JOINED = 0.1  # of the examples. A further tie that chains more than this together is not followed
+COMMON_SHARE, COMMON_ROWS = 0.1, 20  # from both of which an example is a common pattern, such as "no symptoms"
 
 
 def group_numbers(
@@ -24,7 +25,11 @@ def group_numbers(
     if isinstance(x, pd.DataFrame) and _repeat_by_chance(x, copies):
         said.append(f"The columns take so few values that {equal} are no copies, and they are not kept together.")
     else:
-        ties[equal] = copies
+        sizes = np.bincount(copies)
+        common = sizes[copies] >= max(COMMON_ROWS, COMMON_SHARE * len(x))
+        if common.any():
+            said.append(f"Patterns too common to be copies are not kept together ({common.sum():,} {equal}).")
+        ties[f"other {equal}" if common.any() else equal] = _numbered(pd.Series(copies).mask(common))
     for what, numbers in ties.items():
         if (count := numbers.max() + 1) == len(numbers):
             continue
@@ -64,12 +69,13 @@ def _copies(x: pd.DataFrame | np.ndarray) -> np.ndarray:
 
 
 def _repeat_by_chance(x: pd.DataFrame, copies: np.ndarray) -> bool:
-    """Whether rows repeat tenfold, and would repeat often even with each column shuffled alone."""
-    if copies.max() >= len(x) / 10:
+    """Whether many rows repeat, and nearly as many would with each column shuffled alone."""
+    distinct = copies.max() + 1
+    if distinct > 0.8 * len(x) or x.nunique().max() > max(FEW_VALUES, 0.75 * distinct):  # one column shuffles to itself
         return False
     random = np.random.default_rng(0)
     shuffled = pd.DataFrame({name: cells.array[random.permutation(len(x))] for name, cells in x.items()})
-    return bool(_copies(shuffled).max() < len(x) / 5)
+    return bool(len(x) - _copies(shuffled).max() - 1 >= 0.75 * (len(x) - distinct))
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:

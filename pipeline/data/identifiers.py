@@ -1,6 +1,7 @@
 """Tells the columns that number or name the rows. They leak the label, and where they repeat they tie rows together."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -82,11 +83,12 @@ def can_group(cells: pd.Series) -> bool:
     return len(counts) > 0 and 1 < counts.iloc[0] <= LARGEST_GROUP * len(cells)
 
 
-def hidden_identifier(columns: pd.DataFrame, y: np.ndarray) -> str | None:
+def hidden_identifier(columns: pd.DataFrame, y: np.ndarray, unlikely: Collection[str]) -> str | None:
     """The column, if any, whose equal values mark rows of one subject, whatever its name.
 
     Rows with equal values of a measurement are hardly more alike than rows with neighbouring values. Rows with equal
-    values of an identifier are far more alike: in their label, or in many other columns.
+    values of an identifier are far more alike: in their label, or in many other columns. The
+    `unlikely` columns are tried last.
     """
     rows = np.random.default_rng(0).permutation(len(columns))[:SAMPLE_ROWS]
     sample = columns.iloc[rows]
@@ -97,7 +99,7 @@ def hidden_identifier(columns: pd.DataFrame, y: np.ndarray) -> str | None:
     sample, labels = sample[distinct_rows], pd.Series(y[rows][distinct_rows]).astype("str")
     witnesses = {name: _Witness(sample[name]) for name in sample.columns[:: max(1, sample.shape[1] // WITNESSES)]}
     label = _Witness(labels)
-    for name in sorted(candidates, key=lambda name: -candidates[name]):
+    for name in sorted(candidates, key=lambda name: (name in unlikely, -candidates[name])):
         triples = _neighbours(sample[name])
         telling = [witness.tells(triples) for other, witness in witnesses.items() if other != name]
         if (label.tells(triples) or sum(telling) >= max(2, len(telling) / 3)) and can_group(columns[name]):

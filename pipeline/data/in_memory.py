@@ -28,7 +28,7 @@ def prepare_in_memory(x: Any, y: Any, groups: Any, settings: DataSettings) -> Pr
     if y is None:
         raise UserError("the studies need class labels: give y")
     source = (_from_frame if isinstance(x, pd.DataFrame) else _from_arrays)(x, y, groups, settings)
-    splits = split_source(source, settings if groups is None else dataclasses.replace(settings, group="groups"))
+    splits = split_source(source, settings if groups is None else dataclasses.replace(settings, group="group"))
     main = encoded(source, splits, settings.side)
     datasets = {"main": main, "small": derived.small(main)}
     about = account(source, splits, own=True)
@@ -40,7 +40,6 @@ def prepare_in_memory(x: Any, y: Any, groups: Any, settings: DataSettings) -> Pr
 def _from_frame(x: pd.DataFrame, y: Any, groups: Any, settings: DataSettings) -> Source:
     check_limits("x", rows=len(x), columns=x.shape[1], values=x.size)
     frame = x.rename(columns=lambda name: str(name).strip()).set_axis(pd.RangeIndex(len(x), name="row"))
-    frame = frame.astype({name: object for name, cells in frame.items() if cells.dtype == "category"}).infer_objects()
 
     def column(values: Any, argument: str) -> str:
         """The name of the column, which is added if the values are given apart."""
@@ -55,7 +54,7 @@ def _from_frame(x: pd.DataFrame, y: Any, groups: Any, settings: DataSettings) ->
 
     wanted = Wanted(column(y, "y"), decimal=settings.decimal)
     if groups is not None:
-        settings = dataclasses.replace(settings, group=column(groups, "groups"))
+        settings = dataclasses.replace(settings, group=column(groups, "group"))
     wanted.check("x", list(frame))
     return labelled_table("A DataFrame", typed_table(frame, wanted), wanted, None, settings)
 
@@ -66,7 +65,7 @@ def _from_arrays(x: Any, y: Any, groups: Any, settings: DataSettings) -> Source:
     x, marks = np.atleast_1d(_as_array(x)), {}
     check_limits("x", rows=len(x), values=x.size)
     if groups is not None:
-        marks, settings = {"groups": _one_each(groups, len(x), "groups")}, dataclasses.replace(settings, group="groups")
+        marks, settings = {"group": _one_each(groups, len(x), "groups")}, dataclasses.replace(settings, group="group")
     parts = [Part(TRAIN, x, _as_array(y), marks)]
     source = from_arrays("An array", parts, settings.kind, settings.channels)
     sort_array_columns(source, parts, settings)

@@ -9,18 +9,20 @@ import pandas as pd
 
 from pipeline.data.cells import as_numbers
 from pipeline.data.header import Wanted
-from pipeline.data.numpy_files import INPUT_NAMES, Archive, load_npy, plain
-from pipeline.data.pictures import files_in, is_picture, read_pictures
+from pipeline.data.npy import holds_records, load_npy
+from pipeline.data.numpy_files import INPUT_NAMES, Archive
+from pipeline.data.pictures import is_picture, read_pictures
 from pipeline.data.tables import read_table
 from pipeline.errors import UserError
+from pipeline.files import files_in
 
 
 def read_examples(path: Path, recipe: Mapping[str, Any]) -> pd.DataFrame | np.ndarray:
     """In the order of a table's rows, or of the sorted paths of a folder's pictures."""
     if not path.exists():
         raise UserError(f"{path} does not exist")
-    if path.suffix.lower() == ".npy":
-        return plain(load_npy(path))
+    if path.suffix.lower() == ".npy" and not holds_records(path):
+        return load_npy(path)
     if path.suffix.lower() == ".npz":
         archive = Archive(path)
         names = [name for name in INPUT_NAMES if name in archive.names] or list(archive.names)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.lib.recfunctions import structured_to_unstructured
 
 from pipeline.data.arrays import Part
 from pipeline.data.identifiers import is_subject_name
+from pipeline.data.npy import load_npy, unreadable
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import TEST, TRAIN, VAL, check_limits, listed
 from pipeline.errors import UserError
@@ -19,7 +19,7 @@ from pipeline.layout import located
 LABEL_NAMES = ("y", "labels", "label", "target", "targets")
 INPUT_NAMES = ("x", "data", "images", "features", "inputs")
 GROUP_NAMES = ("group", "groups", "ids")
-SUFFIXES = {"_train": TRAIN, "_val": VAL, "_valid": VAL, "_test": TEST}
+SUFFIXES = {"": TRAIN, "_train": TRAIN, "_val": VAL, "_valid": VAL, "_test": TEST}
 
 
 class Archive:
@@ -43,7 +43,7 @@ class Archive:
             with np.load(self.path, allow_pickle=False) as file:
                 return file[name]
         except (ValueError, zipfile.BadZipFile, zlib.error) as error:
-            raise _unreadable(self.path, error) from None
+            raise unreadable(self.path, error) from None
 
     def lacks(self, what: str) -> UserError:
         return UserError(f"{self.path} has no array of {what}. It holds: {listed(self.shapes)}")
@@ -53,9 +53,10 @@ def read_npz(path: Path, settings: DataSettings, notes: list[str]) -> list[Part]
     """Inputs and labels, whole or with the suffixes of their splits."""
     archive = Archive(path)
     wanted = [settings.label.strip().lower()] if settings.label else LABEL_NAMES
-    suffixes = {
-        suffix: split for suffix, split in SUFFIXES.items() if any(name + suffix in archive.names for name in wanted)
-    } or {"": TRAIN}
+    suffixes = {end: split for end, split in SUFFIXES.items() if any(name + end in archive.names for name in wanted)}
+    if "_train" in suffixes:
+        suffixes.pop("", None)
+    suffixes = suffixes or {"": TRAIN}
     stems = [
         stem
         for stem in (name.removesuffix(next(iter(suffixes))) for name in archive.names)
@@ -82,43 +83,20 @@ def _marks_groups(name: str) -> bool:
 
 
 def read_npy(path: Path, label: str) -> list[Part]:
-    """`label` is a second .npy file, or the number or name of a column."""
+    """`label` is a second .npy file, or the number of a column."""
     x = load_npy(path)
     if label.lower().endswith(".npy"):
-        return [Part(TRAIN, plain(x), load_npy(located(label)))]
-    if label in (fields := x.dtype.names or ()):
-        return [Part(TRAIN, plain(x[[name for name in fields if name != label]]), x[label])]
+        return [Part(TRAIN, x, load_npy(located(label)))]
     column = pd.to_numeric(label, errors="coerce")
     if x.ndim == 2 and column in range(-x.shape[1], x.shape[1]):
         return [Part(TRAIN, np.delete(x, int(column), 1), x[:, int(column)])]
     raise UserError(
         f"{path} holds an array of shape {x.shape}. Set data.label (--label) to the .npy file of its labels, or to "
-        + (f"one of its fields: {listed(fields)}" if fields else "the number of a column, such as -1 for the last")
+        "the number of a column, such as -1 for the last"
     )
-
-
-def plain(array: np.ndarray) -> np.ndarray:
-    """An array of records as one of rows."""
-    return structured_to_unstructured(array) if array.dtype.names else array
-
-
-def load_npy(path: Path) -> np.ndarray:
-    check_limits(path, bytes=path.stat().st_size)
-    try:
-        mapped = np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
-        raise _unreadable(path, error) from None
-    check_limits(path, rows=math.prod(mapped.shape[:1]), values=mapped.size)
-    return np.array(mapped, mapped.dtype.newbyteorder("="))
 
 
 def _shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
     with archive.open(name) as file:
         major, _ = np.lib.format.read_magic(file)
         return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)[0]
-
-
-def _unreadable(path: Path, error: Exception) -> UserError:
-    if "object" in str(error).lower():
-        return UserError(f"{path} holds Python objects, which are never unpickled: save numbers or plain strings")
-    return UserError(f"{path} is no whole NumPy file: {error}")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pipeline.data.arrays import Part, from_arrays, sort_array_columns
 from pipeline.data.idx import is_idx_folder, read_idx
+from pipeline.data.npy import holds_records
 from pipeline.data.numpy_files import read_npy, read_npz
 from pipeline.data.pictures import read_picture_folder
 from pipeline.data.settings import DataSettings
@@ -17,7 +18,7 @@ from pipeline.layout import located
 def form_of(path: Path) -> str:
     if path.is_dir():
         return "arrays" if is_idx_folder(path) else "pictures"
-    return "arrays" if path.suffix.lower() in (".npz", ".npy") else "a table"
+    return "arrays" if path.suffix.lower() in (".npz", ".npy") and not holds_records(path) else "a table"
 
 
 def read_own(settings: DataSettings) -> Source:

@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 from pipeline.data.encoding import reduced_size, resize
 from pipeline.data.source import LIMITS, TEST, TRAIN, VAL, Source, check_limits
 from pipeline.errors import UserError
+from pipeline.files import files_in
 
 SPLIT_NAMES = {TRAIN: "train(ing)?", VAL: "val|valid|validation|dev", TEST: "test(ing)?|eval|evaluation|holdout"}
 FREE_RANGE = ("I", "F")  # PIL's modes of signed, 32-bit and floating-point pictures
@@ -24,18 +25,6 @@ WORKING_PIXELS = 4_000_000  # a larger picture is first reduced by a whole facto
 def is_picture(path: Path) -> bool:
     kind = Image.registered_extensions().get(path.suffix.lower())
     return kind in Image.OPEN and kind != "EPS"  # PIL runs Ghostscript on those
-
-
-def files_in(folder: Path) -> list[Path]:
-    """Relative to it, without hidden ones. Its subfolders may be links."""
-    inside = (path.relative_to(folder) for path in [*folder.iterdir(), *_two_levels_down(folder)])
-    visible = {path for path in inside if not any(part.startswith((".", "__MACOSX")) for part in path.parts)}
-    return sorted(path for path in visible if (folder / path).is_file())
-
-
-def _two_levels_down(folder: Path) -> Iterator[Path]:
-    for second in folder.glob("*/*"):  # rglob alone would not enter a link
-        yield from [second, *second.rglob("*")]
 
 
 def read_picture_folder(folder: Path, test_folder: Path | None, side: int) -> Source:
@@ -73,9 +62,10 @@ def _examples(folder: Path) -> tuple[pd.DataFrame, dict[str, pd.Index]]:
     files = files_in(folder)
     pictures = [path for path in files if len(path.parts) > 1 and is_picture(path)]
     splits = {top: _split_named(top) for top in {path.parts[0] for path in pictures}}
-    # A class may be called train, but then its pictures lie directly in it, and no other class is a split.
-    named = [split for split in splits.values() if split is not None]
-    by_split = TRAIN in named and (len(named) > 1 or len(splits) == 1)
+    # Classes may be called freight_train and passenger_train, but those name one split, and not several.
+    named = set(splits.values())
+    by_split = len(named - {None}) > 1 and (None not in named or any(len(path.parts) > 2 for path in pictures))
+    by_split |= len(splits) == 1 and TRAIN in named
     rows: dict[str, tuple[str, int | None]] = {}
     for path in pictures:
         top, *inner = path.parts[:-1]
@@ -85,7 +75,11 @@ def _examples(folder: Path) -> tuple[pd.DataFrame, dict[str, pd.Index]]:
         elif inner and splits[top] is not None:
             rows[path.as_posix()] = inner[0], splits[top]
     if not any(split == TRAIN for _, split in rows.values()):
-        where = f"the training split in {folder} holds no" if by_split else f"{folder} holds neither IDX files nor"
+        where = (
+            f"the subfolders of {folder} are splits, but none to train on holds"
+            if by_split
+            else f"{folder} holds neither IDX files nor"
+        )
         raise UserError(f"{where} subfolders of images, one for each class")
     examples = pd.DataFrame(rows.values(), pd.Index(rows, name="file"), ["label", "split"])
     others = pd.Index([path.as_posix() for path in files if path.as_posix() not in rows])
@@ -93,10 +87,8 @@ def _examples(folder: Path) -> tuple[pd.DataFrame, dict[str, pd.Index]]:
 
 
 def _split_named(folder: str) -> int | None:
-    for split, words in SPLIT_NAMES.items():
-        if re.search(rf"(^|[\W_])({words})([\W_]|set|data|$)", folder.lower()):
-            return split
-    return None
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]", " ", folder).lower()
+    return next((split for split, names in SPLIT_NAMES.items() if re.search(rf"\b({names})(set|data)?\b", words)), None)
 
 
 def _pixels(path: Path, side: int) -> tuple[np.ndarray, bool]:

@@ -47,7 +47,8 @@ def split_source(source: Source, settings: DataSettings) -> Splits:
         )
     elif groups is not None:
         parts = splitters.by_group(y[free], groups[free], validation, test, random)
-        how, cure = "at random by group, with even classes", BY_ROW
+        how, cure = "at random by group" if source.identifiers else "at random", BY_ROW
+        how += ", with even classes"
     else:
         parts = splitters.by_class(y[free], validation, test, random)
         how, cure = "at random within each class", "More examples are needed"

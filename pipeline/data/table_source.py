@@ -32,7 +32,12 @@ def labelled_table(title: str, table: Table, wanted: Wanted, test_path: Path | N
     if test_path:
         text = [name for name in x if x[name].dtype == "str"]
         named = [*([columns.time] if columns.time else []), *(columns.groups if settings.group_column else [])]
-        wanted = Wanted(wanted.label, [*x, *named], text, usual_decimal=table.mark)
+        wanted = Wanted(
+            wanted.label,
+            [*x, *named],
+            [*text, *(name for name in marks if marks[name].dtype == "str")],
+            usual_decimal=table.mark,
+        )
         test = read_table(test_path, wanted)
         test_labels, test_unread = _take_labels(test_path.name, test, wanted)
         given = np.repeat([TRAIN, TEST], [len(labels), len(test_labels)])
@@ -54,7 +59,8 @@ def labelled_table(title: str, table: Table, wanted: Wanted, test_path: Path | N
 
 def mark_rows(source: Source, cells: pd.DataFrame, columns: Columns) -> None:
     """Gives the source its groups and times."""
-    source.identifiers = {name: label_text(cells[name]).str.casefold() for name in columns.groups}
+    named = {name: label_text(cells[name]).str.casefold() for name in columns.groups}
+    source.identifiers = {name: values for name, values in named.items() if values.nunique() < values.count()}
     source.times = read_times(cells[columns.time], source.decimal) if columns.time else None
 
 

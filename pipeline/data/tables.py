@@ -9,6 +9,7 @@ import pandas as pd
 from pipeline.data.cells import find_column
 from pipeline.data.delimited import read_delimited
 from pipeline.data.header import TITLE_LINES, Header, Table, Wanted, best_header, title_note
+from pipeline.data.npy import as_column, load_npy
 from pipeline.data.numerals import SAMPLE_CELLS, decimal_mark
 from pipeline.data.source import check_limits, listed
 from pipeline.errors import UserError
@@ -24,6 +25,7 @@ def read_table(path: Path, wanted: Wanted) -> Table:
         )
     check_limits(path, bytes=path.stat().st_size)
     readers = {".parquet": _read_parquet, ".pq": _read_parquet, ".xlsx": _read_excel, ".xlsm": _read_excel}
+    readers[".npy"] = _read_records
     table = readers.get(path.suffix.lower(), read_delimited)(path, wanted)
     table.frame.columns = names = [str(name).strip() for name in table.frame.columns]
     found = {name: find_column(names, name) for name in set(wanted.inputs) - set(names)}
@@ -45,6 +47,16 @@ def _read_parquet(path: Path, wanted: Wanted) -> Table:
     except pyarrow.ArrowException as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from None
     return typed_table(frame.set_axis(pd.RangeIndex(1, rows + 1, name="row")), wanted)
+
+
+def _read_records(path: Path, wanted: Wanted) -> Table:
+    records = load_npy(path)
+    wanted.check(path, records.dtype.names or ())
+    if records.ndim != 1 or any(records[name].ndim != 1 for name in records.dtype.names or ()):
+        raise UserError(f"{path}: each record must be one row, and each field one value")
+    return typed_table(
+        pd.DataFrame({name: as_column(records[name]) for name in records.dtype.names or ()}).rename_axis("row"), wanted
+    )
 
 
 def _read_excel(path: Path, wanted: Wanted) -> Table:
@@ -80,6 +92,8 @@ def _read_excel(path: Path, wanted: Wanted) -> Table:
 
 def typed_table(frame: pd.DataFrame, wanted: Wanted) -> Table:
     """Of a format whose numbers need no decimal mark, though its text may hold further ones."""
+    categorical = frame.select_dtypes("category").columns
+    frame = frame.astype(dict.fromkeys(categorical, object)).infer_objects()
     sample = frame.head(SAMPLE_CELLS // frame.shape[1]).drop(columns=wanted.text_among(frame.columns))
     text = sample.select_dtypes(["str", "object"]).map(lambda cell: cell if isinstance(cell, str) else "")
     return Table(frame, decimal_mark(text, "", wanted.decimal, wanted.usual_decimal))

@@ -39,8 +39,9 @@ def wild_among(values: np.ndarray, rule: Rule) -> np.ndarray | None:
     if low <= np.nanmin(values) and np.nanmax(values) <= high:
         return None
     tame = sample[(low <= sample) & (sample <= high)]
-    # Few levels far apart, such as doses of 0, 1 and 100, are the data itself.
-    if len(tame) < 0.8 * len(sample) and len(distinct) <= MANY_VALUES:
+    # Few levels far apart, such as doses of 0, 1, 100 and 1,000, are the data itself, and clipping would merge them.
+    far = max(np.count_nonzero(distinct < low), np.count_nonzero(distinct > high))
+    if far > 1 and len(tame) < 0.8 * len(sample) and len(distinct) <= MANY_VALUES:
         return None
     if rule.squeeze and np.nanstd(values, dtype=np.float64) < rule.squeeze * tame.std():
         return None

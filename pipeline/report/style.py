@@ -37,7 +37,7 @@ THEME = {
 @contextmanager
 def themed() -> Iterator[None]:
     """The caller's own style comes back afterwards."""
-    with matplotlib.rc_context():
+    with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):  # of missing glyphs, and axes of one value
         sns.set_theme("paper", "ticks", COLOURS, "DejaVu Sans", color_codes=False, rc=THEME)
         yield
 
@@ -137,6 +137,6 @@ def pictures(ax: Axes, rows: list[np.ndarray], stretch: bool = False) -> None:
 def as_pdf(draw: Callable[[], Figure]) -> bytes:
     """A vector file without a date, so that the same tables give the same bytes."""
     file = io.BytesIO()
-    with themed(), warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
+    with themed():
         draw().savefig(file, format="pdf", metadata={"CreationDate": None})
     return file.getvalue()

@@ -43,7 +43,7 @@ def make_packs(
     packs = []
     for group in groups.values():
         fitting = max(1, min(max_size, int(memory / max(run.memory for run in group.values()))))
-        packs += split(group, max(_parts_for_balance(group, share, gpu), math.ceil(len(group) / fitting)))
+        packs += split(group, max(_parts_for_balance(group, share, workers, gpu), math.ceil(len(group) / fitting)))
     packs.sort(key=seconds, reverse=True)
     # The last of the long packs are halved, so that no worker is left alone with one.
     long = [pack for pack in packs if seconds(pack) > max(LONG_SHARE * share, 2 * LEAST_WORK * _fixed_cost(pack))]
@@ -52,11 +52,13 @@ def make_packs(
     return resumed + sorted(packs, key=seconds, reverse=True)
 
 
-def _parts_for_balance(group: Pack, share: float, gpu: bool) -> int:
+def _parts_for_balance(group: Pack, share: float, workers: int, gpu: bool) -> int:
     """`share` is the time of one worker."""
     fixed = _fixed_cost(group)
     work = seconds(group) - fixed
-    longest = share if gpu else min(share / PACKS_A_WORKER, CPU_WORK * (fixed + TRIAL_SECONDS))
+    longest = share
+    if not gpu:
+        longest = min(share / PACKS_A_WORKER if workers > 1 else share, CPU_WORK * (fixed + TRIAL_SECONDS))
     wanted = math.ceil(work / longest)
     if not fixed:
         return wanted

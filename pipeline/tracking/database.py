@@ -21,19 +21,23 @@ def path() -> Path:
     return home() / "mlflow.db"
 
 
+def exists() -> bool:
+    return path().exists() and path().stat().st_size > 0
+
+
 def experiment_name(study: str) -> str:
     return f"{os.environ.get('MLFLOW_EXPERIMENT_NAME', 'infosweep')}-{study}"
 
 
 def notice_loss() -> None:
-    """Without mlflow.db, every sweep is owed again."""
-    if not os.environ.get("MLFLOW_TRACKING_URI") and not path().exists():
+    """Without mlflow.db or its artifacts, every sweep is owed again."""
+    if not os.environ.get("MLFLOW_TRACKING_URI") and not (exists() and (home() / "mlartifacts").exists()):
         outbox.forget_receipts()
 
 
 def check_pages() -> None:
     """Raises if mlflow.db is damaged anywhere, which a query notices only where it happens to read."""
-    if not os.environ.get("MLFLOW_TRACKING_URI") and path().exists():
+    if not os.environ.get("MLFLOW_TRACKING_URI") and exists():
         with closing(sqlite3.connect(path(), timeout=60)) as database:
             if (finding := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(finding)
@@ -50,8 +54,9 @@ def open_client() -> tuple[Any, str | None]:
     if uri := os.environ.get("MLFLOW_TRACKING_URI"):
         return MlflowClient(uri), None
     with FileLock(state() / "mlflow.lock"):
-        if not path().exists():
-            outbox.forget_receipts()
+        notice_loss()
+        (home() / "mlartifacts").mkdir(exist_ok=True)
+        if not exists():
             _create()
         _follow_move()
         return MlflowClient(f"sqlite:///{path()}"), (home() / "mlartifacts").as_uri()

@@ -27,8 +27,8 @@ def flush() -> None:
         for folder in outbox.folders(study):
             try:
                 with FileLock(study_lock(study), timeout=0):
-                    if outbox.is_owed(folder, folder == current):
-                        _close(Tracker(outbox.read(folder)), folder)
+                    if outbox.is_owed(folder, folder == current) and (sweep := outbox.read(folder)):
+                        _close(Tracker(sweep), folder)
             except Timeout:
                 break
             except Exception as error:

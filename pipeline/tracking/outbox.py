@@ -3,9 +3,11 @@
 A sweep is posted here before it is sent, and gets a receipt once it has arrived whole.
 """
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from pipeline.files import read_json, replacing, write_json
 from pipeline.fingerprint import DIGEST_GLOB, digest
@@ -27,15 +29,18 @@ def folders(study: str) -> list[Path]:
 
 
 def read(folder: Path) -> Sweep:
-    return read_json(folder / "sweep.json")
+    """Empty if there is no record, or a damaged one."""
+    try:
+        return read_json(folder / "sweep.json")
+    except (FileNotFoundError, ValueError):
+        return {}
 
 
 def post(sweep: Sweep, experiment: str | None = None) -> None:
     """Adds to what is known of the sweep. `experiment` is the name under which DVC runs it."""
-    record = folder_of(sweep) / "sweep.json"
-    known = read_json(record) if record.exists() else {}
+    known = read(folder_of(sweep))
     experiments = dict.fromkeys(filter(None, [*known.get("experiments", []), experiment]))
-    write_json(record, known | sweep | {"experiments": list(experiments)})
+    write_json(folder_of(sweep) / "sweep.json", known | sweep | {"experiments": list(experiments)})
 
 
 def attach(sweep: Sweep, artifacts: Iterable[Path]) -> None:
@@ -48,11 +53,8 @@ def attach(sweep: Sweep, artifacts: Iterable[Path]) -> None:
 
 def sweep_in(root: Path, study: str) -> Sweep | None:
     """The sweep whose results lie in this workspace, if the study has any."""
-    try:
-        sweep = read_json(root / RESULTS / study / "sweep.json")
-    except (FileNotFoundError, ValueError):
-        return None
-    return sweep if sweep["runs"] else None
+    sweep = read(root / RESULTS / study)
+    return sweep if sweep.get("runs") else None
 
 
 def post_results() -> list[Sweep]:
@@ -60,7 +62,7 @@ def post_results() -> list[Sweep]:
     sweeps = [sweep for study in STUDIES if (sweep := sweep_in(Path(), study))]
     for sweep in sweeps:
         folder, table = folder_of(sweep), RESULTS / f"{sweep['study']}.csv"
-        if not (folder / "sweep.json").exists() or "headline" not in read(folder):
+        if "headline" not in read(folder):
             post(sweep)
         attach(sweep, [table] if table.exists() else [])
     return sweeps
@@ -75,7 +77,10 @@ def current_folder(study: str) -> Path | None:
 def contents(folder: Path, current: bool) -> str:
     """What a receipt says: it changes whenever there is something to send."""
     artifacts = sorted(path.name for path in folder.glob("artifacts/[!.]*"))
-    return digest([(folder / "sweep.json").stat().st_mtime_ns, artifacts, current])
+    # A current sweep is also owed to a store that is new. The history is not pushed to it unasked.
+    address = urlsplit(os.environ.get("MLFLOW_TRACKING_URI", ""))
+    store = [address.netloc.rpartition("@")[2], address.path, os.environ.get("MLFLOW_EXPERIMENT_NAME")]
+    return digest([(folder / "sweep.json").stat().st_mtime_ns, artifacts, store if current else None])
 
 
 def is_owed(folder: Path, current: bool) -> bool:

@@ -19,7 +19,7 @@ def serve(port: int) -> None:
     except OSError as error:
         raise UserError(f"cannot serve on port {port}: {os.strerror(error.errno or 0)}. Give another --port") from None
     sweeps = outbox.post_results()
-    if not (address or database.path().exists() or any(map(outbox.folders, STUDIES))):
+    if not (address or database.exists() or any(map(outbox.folders, STUDIES))):
         raise UserError(f"{home()} has no runs. Run `dvc repro` first, or change to a workspace")
     print("MLflow is starting. Ctrl-C stops it.", flush=True)
     try:

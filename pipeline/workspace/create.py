@@ -10,22 +10,15 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from pipeline.errors import UserError
-from pipeline.layout import FINGERPRINTS, METRICS, TEMPLATE
+from pipeline.layout import TEMPLATE
 from pipeline.workspace import params
 from pipeline.workspace.migration import complete
-from pipeline.workspace.outputs import OUTPUTS
+from pipeline.workspace.outputs import WRITTEN, gitignores
 from pipeline.workspace.pipeline_files import pipeline_files
 from pipeline.workspace.yaml_text import read_yaml
 
-WRITTEN = (FINGERPRINTS, *(output for outputs in OUTPUTS.values() for output in outputs))
 TAKEN = ("params.yaml", "dvc.yaml", "dvc.lock", "stages", "mlflow.db", "mlartifacts", *map(str, WRITTEN))
-IGNORED = (
-    "__pycache__/",
-    "/.infosweep/",
-    *(f"/{path.as_posix()}" for path in WRITTEN if path.parent != METRICS),
-    "/mlflow.db*",
-    "/mlartifacts/",
-)
+IGNORED = ("__pycache__/", "/.infosweep/", "/mlflow.db*", "/mlartifacts/")
 DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 
 
@@ -117,4 +110,5 @@ def _start_repository(folder: Path) -> None:
             run("git", "config", key, value)
     files = (".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore", "dvc.yaml", "params.yaml", "stages")
     run("git", "add", *files)
-    run("git", "commit", "--quiet", "--message", "Start an infosweep workspace", "--", *files)
+    run("git", "add", "--force", *(beside := list(map(str, gitignores()))))
+    run("git", "commit", "--quiet", "--message", "Start an infosweep workspace", "--", *files, *beside)

@@ -58,7 +58,7 @@ def _find_garbage() -> dict[Path, str]:
         store, folders = Store(store_folder(study)), outbox.folders(study)
         used |= set((outbox.sweep_in(Path(), study) or {}).get("runs", []))
         for folder in folders:
-            sweep = outbox.read(folder)
+            sweep = outbox.read(folder) or {"runs": {}}
             names |= {key: run["name"] for key, run in sweep["runs"].items()}
             to_resume = folder == folders[-1] and "headline" not in sweep
             if to_resume or not (folder / "receipt").exists():

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from pipeline.errors import UserError
 from pipeline.files import replacing
 from pipeline.workspace import params
-from pipeline.workspace.outputs import OUTPUTS, ignore_rules, not_ours
+from pipeline.workspace.outputs import OUTPUTS, gitignores, ignore_rules, not_ours
 from pipeline.workspace.yaml_text import read_yaml
 
 IGNORE_HEADING = "# Any other file in these folders is yours: DVC neither records nor removes it."
@@ -32,7 +32,7 @@ def migrate() -> None:
         watched.remove("${data.path}")  # the check stage watches the data, and an empty path would be the workspace
     with replacing(Path("dvc.yaml")) as file:
         yaml.dump(pipeline, file)
-    print("Updated dvc.yaml and .dvcignore, so that DVC leaves your own files in the output folders alone.")
+    print("Updated dvc.yaml and the ignore files, so that DVC leaves your own files alone. Commit them.")
 
     # The DVC that runs this stage still follows the file as it was.
     if others := not_ours(path for output in cleared for path in (output, *output.rglob("*")) if path.is_file()):
@@ -41,18 +41,24 @@ def migrate() -> None:
 
 def complete(folder: Path) -> None:
     """Appends what DVC needs and the files lack, and notes which Python the stages can fall back on."""
-    dvcignore, settings = folder / ".dvcignore", folder / "params.yaml"
-    present = dvcignore.read_text("utf-8").splitlines() if dvcignore.exists() else []
-    if rules := [rule for rule in ignore_rules() if rule not in present]:
-        with dvcignore.open("a") as file:
-            file.write("\n".join(["", IGNORE_HEADING, *rules, ""]))
+    _append_missing(folder / ".dvcignore", [IGNORE_HEADING, *ignore_rules()])
+    for path, lines in gitignores().items():
+        _append_missing(folder / path, lines)
+    settings = folder / "params.yaml"
     written = read_yaml(settings.read_text("utf-8", "replace"), str(settings))
     # DVC refuses a stage whose top-level key is missing.
-    if keys := {key: value for key, value in params.defaults().items() if key not in written and key != "cluster"}:
-        with settings.open("a") as file:
-            file.write("\n" + "".join(f"{key}: {json.dumps(value)}\n" for key, value in keys.items()))
+    keys = {key: value for key, value in params.defaults().items() if key not in written and key != "cluster"}
+    _append_missing(settings, [f"{key}: {json.dumps(value)}" for key, value in keys.items()])
     with replacing(folder / ".infosweep" / "python") as record:
         record.write(sys.executable.encode())
+
+
+def _append_missing(path: Path, lines: list[str]) -> None:
+    text = path.read_text("utf-8", "replace") if path.exists() else ""
+    if missing := [line for line in lines if line not in text.splitlines()]:
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a") as file:
+            file.write("\n".join(["", *missing, ""] if text else [*missing, ""]))
 
 
 def _make_persistent(stage: dict[str, Any], ours: list[Path]) -> list[Path]:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pipeline.errors import UserError
 from pipeline.files import replacing
-from pipeline.layout import METRICS, PREPARED, REPORTS, RESULTS, state
+from pipeline.layout import FINGERPRINTS, METRICS, PREPARED, REPORTS, RESULTS, state
 from pipeline.studies import STUDIES
 
 DATASETS = ("main", "small", "iris", "coloured", "regimes", "mixtures")
@@ -29,6 +29,7 @@ OUTPUTS = {
     **{study: [RESULTS / f"{study}.csv", RESULTS / study, METRICS / f"{study}.json"] for study in STUDIES},
     "report": [REPORTS / "report.pdf", REPORTS / "claims.json", REPORTS / "figures"],
 }
+WRITTEN = (FINGERPRINTS, *(output for outputs in OUTPUTS.values() for output in outputs))
 
 
 def ignore_rules() -> list[str]:
@@ -37,6 +38,15 @@ def ignore_rules() -> list[str]:
     for folder, names in FOLDERS.items():
         rules += [f"/{folder.as_posix()}/*", *(f"!/{folder.as_posix()}/{name}" for name in names)]
     return rules
+
+
+def gitignores() -> dict[Path, list[str]]:
+    """One beside the outputs of each folder. `dvc exp apply` removes a whole folder in which git tracks nothing."""
+    files: dict[Path, list[str]] = {}
+    for path in WRITTEN:
+        if path.parent != METRICS:
+            files.setdefault(path.parent / ".gitignore", []).append(f"/{path.name}")
+    return files
 
 
 def stage_files(stage: str, root: Path = Path()) -> list[Path]:

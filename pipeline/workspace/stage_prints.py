@@ -4,6 +4,7 @@ import uuid
 
 from pipeline.data.settings import DataSettings
 from pipeline.errors import UserError
+from pipeline.files import files_in
 from pipeline.fingerprint import PACKAGE, code_fingerprint, digest
 from pipeline.layout import FINGERPRINTS, located, store_folder
 from pipeline.settings import plain
@@ -45,6 +46,6 @@ def _source(data: DataSettings) -> list[tuple[str, int, int]]:
         if not source.exists():
             choices = " It must be bundled, download or a folder." if key == "mnist" else ""
             raise UserError(f"params.yaml: data.{key}: {typed} does not exist.{choices}")
-        files = sorted(path for path in source.rglob("*") if path.is_file()) if source.is_dir() else [source]
+        files = [source / name for name in files_in(source)] if source.is_dir() else [source]
         watched += [(str(path.relative_to(source)), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in files]
     return watched

@@ -1,0 +1,148 @@
+"""`run_study`, in the caller's process."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pypdf
+import pytest
+import torch
+from matplotlib.figure import Figure
+from sklearn.datasets import load_digits, load_wine
+from workspaces import ROOT, Workspace
+
+from pipeline import run_study, vib
+from pipeline.errors import UserError
+
+X, Y = load_wine(return_X_y=True, as_frame=True)
+QUICK = {"seeds": [0, 1], "baselines": {}, "betas_2d": [], "betas_vae": [], "hidden": [32], "steps": 150}
+QUICK |= {"learning_rate": 0.01, "attacks": {"epsilons": []}}
+VIEWS = {"seeds": [0], "families": {}, "steps": 5, "hidden": 8}
+ALONE = """
+import os, random, sys, warnings
+import numpy as np, torch
+import pipeline
+
+def state():
+    generators = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+    tiny = float(torch.tensor(1e-40) * 1)  # 0 once denormals are flushed
+    return dict(os.environ), torch.get_num_threads(), generators, tiny, list(sys.path)
+
+def shake(x, setting, generator):
+    return x + setting * torch.randn_like(x), x * float(np.random.rand())
+
+x = np.random.default_rng(0).normal(size=(200, 4))
+y, before = x[:, 0] > 0, state()
+small = {"seeds": [0], "groups": np.arange(200) // 2}
+results = [
+    pipeline.run_study("vib", x, y, betas=[0.01], hidden=[8], steps=5, **small),
+    pipeline.run_study("views", x, y, steps=5, custom={"own": {"function": shake, "settings": [1]}}, **small),
+    pipeline.run_study("ei", x, y, networks={"own": {"hidden": [3], "steps": 50, "checkpoints": 1}}, **small),
+]
+assert all(result.claims for result in results)
+assert not {"ray", "mlflow", "dvc", "pydantic", "matplotlib", "typst"} & set(sys.modules)
+import matplotlib
+style = dict(matplotlib.rcParams)
+assert all(result.figures and result.report(f"{number}.pdf") for number, result in enumerate(results))
+assert state() == before and dict(matplotlib.rcParams) == style and sorted(os.listdir()) == ["0.pdf", "1.pdf", "2.pdf"]
+assert not {"ray", "mlflow", "dvc", "pydantic"} & set(sys.modules)
+"""
+
+
+def first_page(path):
+    return " ".join(pypdf.PdfReader(path).pages[0].extract_text().split())
+
+
+def test_every_study_runs_without_the_stack_and_leaves_the_process_as_it_was(tmp_path):
+    inherited = {name: value for name, value in Workspace(tmp_path).env.items() if not name.startswith("KMP_")}
+    done = subprocess.run([sys.executable, "-c", ALONE], cwd=tmp_path, env=inherited, capture_output=True, text=True)
+    assert done.returncode == 0 and not done.stderr, done.stderr
+
+
+def test_a_result_has_tables_claims_figures_a_model_and_a_report(tmp_path):
+    with torch.no_grad():  # the caller's modes do not reach the training
+        result = run_study("vib", X.assign(kind=Y), "kind", betas=np.array([0.001, 5]), **QUICK)
+    errors = result.table.groupby("beta")["test_error"].mean()
+    assert errors[0.001] < 0.1 and errors[5] > 0.4 and len(result.tables["runs"]) == 4
+    assert {claim["id"]: claim["verdict"] for claim in result.claims}["vib-rate"] == "supported"
+    assert isinstance(result.figures["sweep"], Figure) and "Use β = 0.001" in repr(result)
+    (tmp_path / "model").write_bytes(result.files["model.safetensors"])
+    assert np.mean(vib.load(tmp_path / "model").predict(X) == Y.astype(str)) > 0.9
+    for _ in range(2):
+        assert "Use β = 0.001" in first_page(result.report(tmp_path / "report.pdf"))
+    with pytest.raises(UserError, match="not replaced"):
+        result.report(tmp_path / "model")
+
+
+def test_a_second_call_trains_only_what_is_new(tmp_path, capsys):
+    first = run_study("vib", X, Y, betas=[0.001], folder=tmp_path, **QUICK)
+    second = run_study("vib", X, Y, betas=[0.001, 0.1], folder=tmp_path, **QUICK)
+    assert "4 runs, 2 in the store, 2 to compute" in capsys.readouterr().out
+    pd.testing.assert_frame_equal(second.table[:2], first.table)
+    run_study("vib", X.assign(ash=X["ash"] ** 2), Y, betas=[0.001], folder=tmp_path, **QUICK)
+    assert "0 in the store" in capsys.readouterr().out
+
+
+def test_a_function_is_in_the_key_with_all_that_it_uses(tmp_path, capsys):
+    def computed(source, **names):
+        exec(source, names)
+        run_study("views", X, Y, custom={"own": {"function": names["f"], "settings": [1]}}, folder=tmp_path, **VIEWS)
+        return int(re.search(r"(\d+) to compute", capsys.readouterr().out)[1])
+
+    source = "def g(x): return x * GAIN\ndef f(x, setting, generator): return x, g(x)"
+    assert [computed(source, GAIN=gain) for gain in (2, 2, 3)] == [3, 0, 1]
+    assert computed("# why\n" + source, GAIN=2) == 0 and computed(source.replace("*", "+"), GAIN=2) == 1
+    assert [computed(source, GAIN=torch.full((13,), gain)) for gain in (2.0, 2.0, 3.0)] == [1, 0, 1]
+
+
+def test_groups_stay_together_and_images_stay_images(capsys):
+    digits = load_digits()
+    result = run_study(
+        "views", digits.images, digits.target, groups=np.arange(1797) // 50, **VIEWS | {"families": {"crop": [0.1]}}
+    )
+    assert "one group stay in one split (36 distinct)" in capsys.readouterr().out and len(result.table) == 1
+
+
+@pytest.mark.parametrize(
+    "call, cause",
+    [
+        (lambda: run_study("vibe", X, Y), "Known: vib, views, ei"),
+        (lambda: run_study("vib", X, Y, beta=[1]), "beta is not a setting. Did you mean betas"),
+        (lambda: run_study("vib", X, Y, seeds=3), "seeds: must be a list"),
+        (lambda: run_study("vib", X), "need class labels"),
+        (lambda: run_study("vib", X, Y[1:]), "one value for each of the 178"),
+        (lambda: run_study("vib", X, Y[::-1]), "same index in another order"),
+        (lambda: run_study("vib", X, "kind"), "no column named 'kind'"),
+        (lambda: run_study("views", X, Y, families={"crop": [1]}), "nothing to run"),
+    ],
+)
+def test_a_wrong_call_names_its_cause(call, cause):
+    with pytest.raises(UserError, match=cause):
+        call()
+
+
+@pytest.mark.long
+def test_a_fourth_study_is_one_folder_and_one_line_and_runs_through_both_executors(tmp_path):
+    package = shutil.copytree(ROOT / "pipeline", tmp_path / "code" / "pipeline")
+    shutil.copytree(ROOT / "tests" / "centroids", package / "centroids")
+    registry = package / "studies.py"
+    registry.write_text(registry.read_text().replace('"pipeline.ei",\n', '"pipeline.ei",\n    "pipeline.centroids",\n'))
+    X.assign(y=Y).to_csv(tmp_path / "wine.csv", index=False)
+
+    study = Workspace(tmp_path)
+    study.env["PYTHONPATH"] = str(package.parent)
+    off = [word for name in ("vib", "views", "ei") for word in ("--set", f"{name}.enabled=false")]
+    study.run("infosweep", "init", "study", "--data", "wine.csv", "--label", "y", *off)
+    study.path /= "study"
+    study.repro()
+    study.assert_whole("centroids")
+    here = (
+        "import pandas, pipeline; result = pipeline.run_study('centroids', pandas.read_csv('../wine.csv'), 'y'); "
+        "result.table.to_csv('here.csv', index=False); result.report('here.pdf')"
+    )
+    study.run("python", "-c", here)
+    pd.testing.assert_frame_equal(pd.read_csv(study.path / "here.csv"), study.table("centroids"))
+    assert all("More examples help" in first_page(study.path / name) for name in ("here.pdf", "reports/report.pdf"))
