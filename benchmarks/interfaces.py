@@ -1,6 +1,7 @@
 """Every stage, command and library call, on small and large inputs."""
 
 import itertools
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -57,6 +58,25 @@ def tables() -> None:
                     )
 
 
+def notebook() -> None:
+    """In a new process, so that the imports count."""
+    script = """
+import tempfile, time
+start = time.perf_counter()
+import pipeline
+from sklearn.datasets import load_wine
+x, y = load_wine(return_X_y=True, as_frame=True)
+with tempfile.TemporaryDirectory() as folder:
+    for call in ("first", "second"):
+        pipeline.run_study(
+            "vib", x, y, betas=[1e-4, 1e-3, 0.01, 0.1, 1], baselines={}, betas_2d=[], betas_vae=[], folder=folder
+        ).answer
+        print(f"run_study on the wine data, {call} call: {time.perf_counter() - start:.1f} s")
+        start = time.perf_counter()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def calls() -> None:
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as name:
@@ -84,5 +104,5 @@ def calls() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["calls", "presets", "tables"]:
+    for part in sys.argv[1:] or ["calls", "notebook", "presets", "tables"]:
         globals()[part]()

@@ -33,3 +33,13 @@ def test_estimate():
 
 def test_ei():
     assert run(examples("ei.md")[0])["found"].ei_stderr <= 0.01
+
+
+def test_a_study_from_python(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run(examples("python.md")[0])["result"].answer.startswith("Use mask") and (tmp_path / "views.pdf").exists()
+
+
+@pytest.mark.long
+def test_the_readme():
+    assert run(examples("../README.md")[0])["result"].table["test_error"].min() < 0.06
