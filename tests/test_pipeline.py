@@ -133,6 +133,7 @@ def test_a_wrong_key_stops_the_run_before_any_training(smoke_copy):
     assert done.stderr.count("ei.binz is not a setting") == 1
 
 
+@pytest.mark.long
 def test_experiments_share_runs_and_results_travel_through_a_remote(smoke_copy, tmp_path):
     run = smoke_copy.run
     run("dvc", "remote", "add", "--default", "local", tmp_path / "remote")

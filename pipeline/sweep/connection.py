@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -45,9 +45,13 @@ def connect(address: str, data_bytes: int, user_files: list[Path]) -> Iterator[P
         options = {"logging_level": logging.CRITICAL, "log_to_driver": False}
         try:
             if address:
-                _join(address, scratch, user_files, options)
-            else:
-                _start(scratch, data_bytes, options)
+                copy_code(scratch / "code", user_files)
+            # Ray puts the working directory first on its workers' paths, where a user's pipeline.py would hide ours.
+            with chdir(scratch):
+                if address:
+                    _join(address, scratch, options)
+                else:
+                    _start(scratch, data_bytes, options)
             yield scratch
         finally:
             # An actor's handle that another thread collects during the shutdown would abort the process.
@@ -66,9 +70,7 @@ def _start(scratch: Path, data_bytes: int, options: dict[str, Any]) -> None:
     inherited = {
         "HOME": str(scratch),
         "PYTHONUSERBASE": site.getuserbase(),
-        "PYTHONPATH": os.pathsep.join(
-            filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent), str(Path.cwd())])
-        ),
+        "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)])),
     }
     with mock.patch.dict(os.environ, inherited):
         ray.init(
@@ -87,10 +89,9 @@ def _usable_cpus() -> int | None:
     return None if allowed == os.cpu_count() else allowed
 
 
-def _join(address: str, scratch: Path, user_files: list[Path], options: dict[str, Any]) -> None:
+def _join(address: str, scratch: Path, options: dict[str, Any]) -> None:
     import ray
 
-    copy_code(scratch / "code", user_files)
     if address != "auto":
         _knock(address)
     try:

@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import sys
 import time
 import traceback
 import warnings
@@ -23,13 +24,15 @@ from pipeline.sweep.settings import Cluster
 from pipeline.sweep.worker import work
 
 
-def trial(config: dict[str, Any], job: Job, threads: int, packs: list[bytes], **datasets: Dataset) -> None:
+def trial(config: dict[str, Any], job: Job, threads: int, folder: str, packs: list[bytes], **datasets: Dataset) -> None:
     """On a worker. An error is sent as news, so that Tune retries only the packs whose worker was lost."""
 
     def send(news: News) -> None:
         tune.report({"news": pickle.dumps(news)})
 
     torch.set_num_threads(threads)
+    if folder not in sys.path:
+        sys.path.append(folder)  # of the user's code, where it was not sent
     pack = pickle.loads(packs[config["pack"]])
     where = {"node": ray.get_runtime_context().get_node_id()[:8], "gpus": ",".join(map(str, ray.get_gpu_ids()))}
     try:
@@ -82,7 +85,12 @@ def run_trials(
     listen: Listener,
 ) -> None:
     trainable = tune.with_parameters(
-        trial, job=job, threads=cluster.cpus_per_pack, packs=[pickle.dumps(pack) for pack in packs], **datasets
+        trial,
+        job=job,
+        threads=cluster.cpus_per_pack,
+        folder=str(Path.cwd()),
+        packs=[pickle.dumps(pack) for pack in packs],
+        **datasets,
     )
     tuner = tune.Tuner(
         tune.with_resources(trainable, capacity.request),
