@@ -8,5 +8,5 @@ from pipeline.data.prepare import prepare
 
 INPUTS.mkdir(parents=True, exist_ok=True)
 with contextlib.chdir(INPUTS):
-    Path("params.yaml").write_text("{}")
+    Path("params.yaml").write_text("")
     prepare()

@@ -12,7 +12,9 @@ from pipeline import vib
 from pipeline.errors import UserError
 from pipeline.layout import store_folder
 from pipeline.sweep.store import Store
+from pipeline.workspace import params
 from pipeline.workspace.create import create
+from pipeline.workspace.migration import complete
 from pipeline.workspace.outputs import OUTPUTS, drafting, ignore_rules, publish
 
 FORMAT_1 = "04f7240"
@@ -56,6 +58,14 @@ def test_dvc_is_told_of_every_output_and_clears_none():
         ]
         assert [Path(path) for path, options in entries if options["persist"]] == outputs
     assert set(ignore_rules()) <= set((ROOT / ".dvcignore").read_text().splitlines())
+
+
+def test_top_level_keys_that_params_lack_are_appended_at_their_defaults(tmp_path):
+    (path := tmp_path / "params.yaml").write_text("seeds: [7] # mine")
+    before = params.load(path)
+    complete(tmp_path)
+    assert params.load(path) == before and path.read_text().startswith("seeds: [7] # mine\n")
+    assert set(YAML(typ="safe").load(path)) == {"seeds", "precision", "data", "vib", "views", "ei"}
 
 
 def test_publishing_clears_our_stale_files_and_refuses_an_edited_one(tmp_path, monkeypatch):

@@ -45,10 +45,12 @@ def complete(folder: Path) -> None:
     for path, lines in gitignores().items():
         _append_missing(folder / path, lines)
     settings = folder / "params.yaml"
-    written = read_yaml(settings.read_text("utf-8", "replace"), str(settings))
-    # DVC refuses a stage whose top-level key is missing.
+    text = settings.read_text("utf-8", "replace")
+    written = read_yaml(text, str(settings)) or {}
+    # DVC refuses a stage whose top-level key is missing. Nothing can follow a file that is in braces as a whole.
     keys = {key: value for key, value in params.defaults().items() if key not in written and key != "cluster"}
-    _append_missing(settings, [f"{key}: {json.dumps(value)}" for key, value in keys.items()])
+    if not text.lstrip().startswith("{"):
+        _append_missing(settings, [f"{key}: {json.dumps(value)}" for key, value in keys.items()])
     with replacing(folder / ".infosweep" / "python") as record:
         record.write(sys.executable.encode())
 

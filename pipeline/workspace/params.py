@@ -29,7 +29,7 @@ def defaults() -> dict[str, Any]:
 
 
 def load(path: Path = Path("params.yaml")) -> Params:
-    return checked(read_yaml(path.read_text("utf-8", "replace"), str(path)))
+    return checked(read_yaml(path.read_text("utf-8", "replace"), str(path)) or {})
 
 
 def checked(raw: Any) -> Params:
