@@ -38,11 +38,13 @@ class Code:
     def load(self) -> Any:
         if self.given:
             return self.given
-        sys.path.append(here := str(Path.cwd()))  # last, so that a user's file hides no library
+        if added := (here := str(Path.cwd())) not in sys.path:
+            sys.path.append(here)  # last, so that a user's file hides no library
         try:
             return getattr(importlib.import_module(self.module), self.name.partition(":")[2])
         finally:
-            sys.path.remove(here)
+            if added:
+                sys.path.remove(here)
 
 
 def on_demand(**modules: str) -> Callable[[str], Any]:

@@ -24,7 +24,8 @@ from pipeline.studies import STUDIES
 from pipeline.study import check_size
 from pipeline.sweep.local import in_this_process
 from pipeline.sweep.store import Store
-from pipeline.sweep.sweep import Plan, make_plan, sweep
+from pipeline.sweep.sweep import make_plan, sweep
+from pipeline.user_code import fingerprint_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,13 +45,15 @@ def _process_kept() -> Iterator[None]:
 
 @dataclass(frozen=True, repr=False)
 class StudyResult:
-    _plan: Plan
+    _study: str
+    _settings: Any
+    _about: dict[str, Any]
     _results: Results
 
-    @property
+    @cached_property
     def table(self) -> pd.DataFrame:
         """As results/<study>.csv."""
-        return self._results.main
+        return self._results.main.copy()  # the claims follow from the original
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -90,18 +93,18 @@ class StudyResult:
         path = Path(path).expanduser()
         if path.exists() and path.stat().st_size and not _is_report(path.read_bytes()):
             raise UserError(f"{path} is no report of infosweep's, so it is not replaced. Name another file")
-        files = render([self._section], {self._plan.study.name: self._results}, self._plan.datasets.about)
+        files = render([self._section], {self._study: self._results}, self._about)
         with replacing(path) as file:
             file.write(files["report.pdf"])
         return path
 
     def __repr__(self) -> str:
-        return f"{self._plan.study.name}, {len(self._plan.runs)} runs. {self.answer}"
+        return f"{self._study}, {len(self._results.sweep['runs'])} runs. {self.answer}"
 
     @cached_property
     @_process_kept()
     def _section(self) -> Section:
-        return self._plan.study.section(self._results, self._plan.settings, self._plan.datasets.about)
+        return STUDIES[self._study].section(self._results, self._settings, self._about)
 
 
 @_process_kept()
@@ -131,6 +134,7 @@ def run_study(
 
     with tempfile.TemporaryDirectory() as scratch:
         for code in study.user_code(own).values():
+            fingerprint_of(code)  # which names a missing file or function
             code.load()  # so that its fingerprint is of the code that will run
         plan = make_plan(study, own, common, prepare_in_memory(x, y, groups, data))
         if not plan.runs:
@@ -138,7 +142,7 @@ def run_study(
         home = Path(folder or scratch).expanduser().resolve()
         with FileLock(home / f"{name}.lock"):
             results = sweep(plan, Store(home / "runs" / name), in_this_process, home / "checkpoints" / name)
-    return StudyResult(plan, results)
+    return StudyResult(name, own, plan.datasets.about, results)
 
 
 def _is_report(content: bytes) -> bool:

@@ -1,5 +1,7 @@
 """`run_study`, in the caller's process."""
 
+import pickle
+import random
 import re
 import shutil
 import subprocess
@@ -25,6 +27,7 @@ ALONE = """
 import os, random, sys, warnings
 import numpy as np, torch
 import pipeline
+sys.path.insert(0, os.getcwd())  # as for a script
 
 def state():
     generators = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
@@ -65,8 +68,10 @@ def test_every_study_runs_without_the_stack_and_leaves_the_process_as_it_was(tmp
 def test_a_result_has_tables_claims_figures_a_model_and_a_report(tmp_path):
     with torch.no_grad():  # the caller's modes do not reach the training
         result = run_study("vib", X.assign(kind=Y), "kind", betas=np.array([0.001, 5]), **QUICK)
+    assert len(pickle.loads(pickle.dumps(result)).table) == 4
     errors = result.table.groupby("beta")["test_error"].mean()
     assert errors[0.001] < 0.1 and errors[5] > 0.4 and len(result.tables["runs"]) == 4
+    result.table["rate_bits"] *= -1  # the caller's own copy
     assert {claim["id"]: claim["verdict"] for claim in result.claims}["vib-rate"] == "supported"
     assert isinstance(result.figures["sweep"], Figure) and "Use β = 0.001" in repr(result)
     (tmp_path / "model").write_bytes(result.files["model.safetensors"])
@@ -86,7 +91,7 @@ def test_a_second_call_trains_only_what_is_new(tmp_path, capsys):
     assert "0 in the store" in capsys.readouterr().out
 
 
-def test_a_function_is_in_the_key_with_all_that_it_uses(tmp_path, capsys):
+def test_a_function_is_in_the_key_with_all_that_it_uses(tmp_path, capsys, monkeypatch):
     def computed(source, **names):
         exec(source, names)
         run_study("views", X, Y, custom={"own": {"function": names["f"], "settings": [1]}}, folder=tmp_path, **VIEWS)
@@ -96,6 +101,37 @@ def test_a_function_is_in_the_key_with_all_that_it_uses(tmp_path, capsys):
     assert [computed(source, GAIN=gain) for gain in (2, 2, 3)] == [3, 0, 1]
     assert computed("# why\n" + source, GAIN=2) == 0 and computed(source.replace("*", "+"), GAIN=2) == 1
     assert [computed(source, GAIN=torch.full((13,), gain)) for gain in (2.0, 2.0, 3.0)] == [1, 0, 1]
+    assert [computed(f"{source}\nf.gain = {gain}", GAIN=2) for gain in (1, 1, 2)] == [1, 0, 1]
+    (tmp_path / "mine.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    for module, again in (("math", 0), ("mine", 1)):
+        assert [computed(f"def f(x, *_):\n import {module}\n return x, x") for _ in range(2)] == [1, again]
+
+
+def test_the_callers_float_type_and_random_state_do_not_reach_a_run():
+    def own(x, setting, generator):
+        return x, x * random.random()
+
+    def table():
+        return run_study("views", X, Y, custom={"own": {"function": own, "settings": [1]}}, **VIEWS).table
+
+    expected = table()
+    random.seed(1)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert table().equals(expected) and torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_networks_keep_their_rows_and_roles_in_any_order():
+    small = {"steps": 20, "checkpoints": 1}
+    networks = {"thin": {"hidden": [2]}, "a": {"hidden": [2, 2], "control": True}, "twin": {"hidden": [2, 2]}}
+    result = run_study(
+        "ei", X, Y, seeds=[0], tolerance=0.1, networks={name: own | small for name, own in networks.items()}
+    )
+    assert list(result.table["network"].unique()) == ["thin", "a", "a-shuffled", "twin"]
+    assert list(result.tables["networks"]["role"]) == ["shallower", "main", "control", "main"]
 
 
 def test_groups_stay_together_and_images_stay_images(capsys):
@@ -114,7 +150,10 @@ def test_groups_stay_together_and_images_stay_images(capsys):
         (lambda: run_study("vib", X, Y, seeds=3), "seeds: must be a list"),
         (lambda: run_study("vib", X), "need class labels"),
         (lambda: run_study("vib", X, Y[1:]), "one value for each of the 178"),
-        (lambda: run_study("vib", X, Y[::-1]), "same index in another order"),
+        (lambda: run_study("vib", X, Y[::-1]), "different indexes"),
+        (lambda: run_study("vib", X[1:], Y[:-1][::-1].to_frame()), "different indexes"),
+        (lambda: run_study("vib", [[1, 2], [3]], [0, 1]), "of one shape"),
+        (lambda: run_study("views", X, Y, custom={"a": {"function": "no.py:f", "settings": [1]}}), r"no no\.py"),
         (lambda: run_study("vib", X, "kind"), "no column named 'kind'"),
         (lambda: run_study("views", X, Y, families={"crop": [1]}), "nothing to run"),
     ],

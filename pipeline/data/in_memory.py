@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from pipeline.data import derived
 from pipeline.data.account import account, summary_line
@@ -39,14 +40,16 @@ def prepare_in_memory(x: Any, y: Any, groups: Any, settings: DataSettings) -> Pr
 
 def _from_frame(x: pd.DataFrame, y: Any, groups: Any, settings: DataSettings) -> Source:
     check_limits("x", rows=len(x), columns=x.shape[1], values=x.size)
-    frame = x.rename(columns=lambda name: str(name).strip()).set_axis(pd.RangeIndex(len(x), name="row"))
+    frame = x.set_axis([str(name).strip() for name in x.columns], axis=1).set_axis(pd.RangeIndex(len(x), name="row"))
 
     def column(values: Any, argument: str) -> str:
         """The name of the column, which is added if the values are given apart."""
         if isinstance(values, str):
             return values
-        if isinstance(values, pd.Series) and not values.index.equals(x.index) and set(values.index) == set(x.index):
-            raise UserError(f"x and {argument} have the same index in another order. Sort both alike")
+        if isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(x) and _disagree(values.index, x.index):
+            raise UserError(f"x and {argument} have different indexes, so their rows may not pair. Order both alike")
+        if isinstance(values, pd.Series) and values.name in x and values.equals(x[values.name]):
+            return str(values.name).strip()
         while argument in frame:
             argument += "'"
         frame[argument] = _one_each(values, len(x), argument)
@@ -59,10 +62,16 @@ def _from_frame(x: pd.DataFrame, y: Any, groups: Any, settings: DataSettings) ->
     return labelled_table("A DataFrame", typed_table(frame, wanted), wanted, None, settings)
 
 
+def _disagree(first: pd.Index, second: pd.Index) -> bool:
+    """An index that only counts the rows agrees with any other, unless that is the same count in another order."""
+    counts = any(index.equals(pd.RangeIndex(len(index))) for index in (first, second))
+    return not first.equals(second) and (not counts or set(first) == set(second))
+
+
 def _from_arrays(x: Any, y: Any, groups: Any, settings: DataSettings) -> Source:
     if isinstance(y, str) or isinstance(groups, str):
         raise UserError("y and groups can name a column only if x is a DataFrame")
-    x, marks = np.atleast_1d(_as_array(x)), {}
+    x, marks = _as_array(x), {}
     check_limits("x", rows=len(x), values=x.size)
     if groups is not None:
         marks, settings = {"group": _one_each(groups, len(x), "groups")}, dataclasses.replace(settings, group="group")
@@ -81,4 +90,13 @@ def _one_each(values: Any, count: int, argument: str) -> np.ndarray:
 
 
 def _as_array(values: Any) -> np.ndarray:
-    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    if isinstance(values, torch.Tensor):
+        values = (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu()
+    elif isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(values.astype(np.float64), np.nan)
+    try:
+        if (array := np.asarray(values)).ndim:
+            return array
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UserError(f"give a DataFrame, or one array or tensor of examples of one shape: {error}") from None
+    raise UserError(f"give a DataFrame, a dense array or a tensor, not a {type(values).__name__}")

@@ -19,13 +19,15 @@ EDGE_SECONDS, UNIT_SECONDS = 0.02, 5e-3
 
 
 def networks(settings: Settings, datasets: Prepared) -> Iterator[tuple[str, str, Network]]:
-    """(name, role, network) of those that train. The first on each dataset sets the depth of the role `main`."""
-    depths: dict[str, int] = {}
+    """(name, role, network) of those that train."""
+    # On each dataset, the first network with a control, or else the first of all, has the depth of the role `main`.
+    leading = sorted(settings.networks.values(), key=lambda network: not network.control)
+    depths = {network.data: len(network.hidden) for network in reversed(leading)}
     for name, network in settings.networks.items():
         if network.data not in list(datasets) or not network.activations:
             continue
         name = name.replace("mnist", "own") if datasets.about["own"] else name
-        surplus = len(network.hidden) - depths.setdefault(network.data, len(network.hidden))
+        surplus = len(network.hidden) - depths[network.data]
         if surplus == 0:
             yield name, "main", network
         else:

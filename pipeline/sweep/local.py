@@ -29,10 +29,13 @@ def in_this_process(job: Job, todo: Pack, datasets: Mapping[str, Dataset], liste
             raise KeyboardInterrupt
 
     # In a thread, which has its own float and gradient modes: the caller's neither apply nor change.
+    dtype = torch.get_default_dtype()  # which all threads share
     with ThreadPoolExecutor(1) as thread:
         try:
+            torch.set_default_dtype(torch.float32)
             for pack in packs:
                 data = datasets.get(next(iter(pack.values())).dataset)
                 thread.submit(work, job, pack, data, {}, partial(send, pack)).result()
         finally:
             stopped.set()
+            torch.set_default_dtype(dtype)

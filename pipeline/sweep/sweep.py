@@ -12,7 +12,7 @@ from pipeline.errors import UserError
 from pipeline.files import csv_bytes, json_bytes
 from pipeline.fingerprint import code_fingerprint, digest
 from pipeline.results import Results
-from pipeline.run import Finished, Row, Summary, name_of
+from pipeline.run import Finished, Row, Run, Summary, name_of
 from pipeline.settings import Common, plain
 from pipeline.study import Study
 from pipeline.sweep.checkpoints import begun_packs
@@ -30,14 +30,18 @@ class Plan:
     study: Study
     settings: Any
     datasets: Prepared
+    planned: list[tuple[str, Run]]  # with their keys. Two settings may come to the same run
     runs: Pack
     record: dict[str, Any]  # sweep.json
 
 
 def make_plan(study: Study, settings: Any, common: Common, datasets: Prepared) -> Plan:
     code = code_fingerprint(study.compute.module)
-    planned = study.plan(settings, common, datasets) if settings.enabled else []
-    runs = {digest([code, datasets.digest(run.dataset), plain(run.shared), plain(run.own)]): run for run in planned}
+    planned = [
+        (digest([code, datasets.digest(run.dataset), plain(run.shared), plain(run.own)]), run)
+        for run in (study.plan(settings, common, datasets) if settings.enabled else [])
+    ]
+    runs = dict(planned)
     record = {
         "study": study.name,
         "code": code,
@@ -51,7 +55,7 @@ def make_plan(study: Study, settings: Any, common: Common, datasets: Prepared) -
     }
     # All that its tables follow from, so that two sweeps with different tables never share a name.
     record["id"] = digest([record, code_fingerprint(study.summarise.module)])
-    return Plan(study, settings, datasets, runs, record)
+    return Plan(study, settings, datasets, planned, runs, record)
 
 
 def sweep(
@@ -68,8 +72,9 @@ def sweep(
     if todo:
         _compute(plan, todo, store, execute, checkpoints, watch)
 
-    finished = {key: Finished(run, store.whole(key), partial(store.arrays, key)) for key, run in plan.runs.items()}
-    summary = plan.study.summarise(list(finished.values()), plan.datasets, plan.settings)
+    every = [Finished(run, store.whole(key), partial(store.arrays, key)) for key, run in plan.planned]
+    finished = {key: item for (key, _), item in zip(plan.planned, every)}
+    summary = plan.study.summarise(every, plan.datasets, plan.settings)
     summary.tables["runs"] = [
         {"key": key, "name": item.run.name, "seed": item.run.columns.get("seed"), "diverged": item.result.diverged}
         | {"code": plan.record["code"], "data": plan.datasets.digest(item.run.dataset), **item.result.provenance}

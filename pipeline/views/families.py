@@ -1,5 +1,6 @@
 """Every kind of view behind one interface, and one record for each."""
 
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -142,14 +143,16 @@ def _custom(custom: Custom, setting: Any, examples: Examples) -> Views:
 
     def draw(x: Tensor, generator: Generator) -> Pair:
         # The copy lets the function work in place; the seeds cover its use of the global generators.
-        state = np.random.get_state()
+        states = np.random.get_state(), random.getstate()
         with torch.random.fork_rng(range(torch.cuda.device_count()) if x.is_cuda else []):
             torch.manual_seed(generator.initial_seed() + 1)
             np.random.seed(generator.initial_seed())
+            random.seed(generator.initial_seed())
             try:
                 pair = make(x.clone(), setting, generator)
             finally:
-                np.random.set_state(state)
+                np.random.set_state(states[0])
+                random.setstate(states[1])
         if not (isinstance(pair, tuple | list) and len(pair) == 2 and all(_is_batch(view, x) for view in pair)):
             raise UserError(
                 f"{custom.function} must return two tensors, each with a row for every example of the batch"
