@@ -63,9 +63,10 @@ def _held_out(y: np.ndarray, groups: np.ndarray, share: float, random: np.random
         return held
     fraction = max(Fraction(share).limit_denominator(int(most)), Fraction(1, int(most)))
     fraction = min(fraction, Fraction(int(most) - 1, int(most)))
-    splitter = StratifiedGroupKFold(fraction.denominator, shuffle=True, random_state=int(random.integers(2**31)))
+    bundles = _bundled(y, groups, fraction.denominator, random)
+    bundles = random.permutation(bundles.max() + 1)[bundles]  # its own shuffle unevens the classes in scikit-learn 1.6
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of classes smaller than the folds
-        folds = [fold for _, fold in splitter.split(y, y, _bundled(y, groups, fraction.denominator, random))]
+        folds = [fold for _, fold in StratifiedGroupKFold(fraction.denominator).split(y, y, bundles)]
 
     sizes = np.bincount(y)
     counts = np.array([np.bincount(y[fold], minlength=len(sizes)) for fold in folds])[:, sizes > 0]

@@ -44,12 +44,13 @@
 #text(fill: grey, report.subtitle) \
 #text(size: 9pt)[#report.split #strong(report.caution)]
 
+#let answered = report.sections.filter(section => section.answer != "")
 #grid(
-  columns: (1fr,) * 3,
+  columns: (1fr,) * calc.clamp(answered.len(), 1, 3),
   column-gutter: 5pt,
   fill: luma(246),
   inset: 6pt,
-  ..report.sections.filter(section => section.answer != "").map(section => text(size: 9pt)[
+  ..answered.map(section => text(size: 9pt)[
     #strong(section.question) \ #section.answer
   ]),
 )
