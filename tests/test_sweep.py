@@ -1,5 +1,9 @@
 """The sweep's parts, without a cluster."""
 
+import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +17,7 @@ from pipeline.run import Result, Run
 from pipeline.sweep import store, worker
 from pipeline.sweep.capacity import Capacity, capacity
 from pipeline.sweep.job import Job
+from pipeline.sweep.on_ray import on_ray
 from pipeline.sweep.packs import make_packs
 from pipeline.sweep.settings import Cluster
 
@@ -53,6 +58,23 @@ def test_a_pack_that_runs_out_of_memory_is_split(monkeypatch):
     )
     with pytest.raises(UserError, match="does not fit in memory even alone"):
         worker.work(Job(Code.parse(compute)), {"key": Run("", {}, "", {}, {"seed": 99})}, None, {}, news.append)
+
+
+@pytest.mark.parametrize("losses, rounds, left", [(1, 2, 0), (9, 2, 1)])
+def test_a_single_run_that_tune_gives_up_on_gets_one_more_round(monkeypatch, losses, rounds, left):
+    todo, calls = runs([0]), []
+
+    def run_trials(job, packs, *rest):
+        calls.append(packs)
+        if len(calls) > losses:
+            todo.clear()
+
+    monkeypatch.setitem(sys.modules, "pipeline.sweep.trials", SimpleNamespace(run_trials=run_trials))
+    monkeypatch.setattr("pipeline.sweep.connection.connect", lambda *arguments: nullcontext())
+    monkeypatch.setattr("pipeline.sweep.capacity.live_nodes", lambda: [{"CPU": 1}])
+    monkeypatch.setattr("pipeline.sweep.capacity.autoscaled_nodes", list)
+    on_ray(Cluster(), [], Job(Code.parse(compute)), todo, {}, None)
+    assert (len(calls), len(todo)) == (rounds, left)
 
 
 def test_a_truncated_result_counts_as_absent(tmp_path):

@@ -23,8 +23,11 @@ def on_ray(
         job = dataclasses.replace(job, gpu=room.gpu, checkpoint_seconds=cluster.checkpoint_seconds)
         begun = begun_packs(job.checkpoints).values()
         packs = make_packs(todo, room.workers, room.memory, cluster.max_pack, room.gpu, begun)
+        again: set[str] = set()
         while packs:
             run_trials(job, packs, datasets, room, cluster, scratch, listen)
             # A pack that lost its worker at every try was most likely killed for its memory.
             lost = [{key: run for key, run in pack.items() if key in todo} for pack in packs]
-            packs = [half for pack in lost if len(pack) > 1 for half in split(pack, 2)]
+            # A run alone cannot be halved, but gets a second round: one lost worker must not fail the sweep.
+            packs = [half for pack in lost if pack.keys() - again for half in split(pack, 2)]
+            again |= {key for pack in lost if len(pack) == 1 for key in pack}

@@ -8,6 +8,8 @@ from urllib.parse import unquote, urlsplit
 
 AGAIN = "the next `dvc repro` fills the gap"
 SECRET_NAME = r"PASSWORD|TOKEN|SECRET|KEY"
+# Errors of requests and urllib3, by name, since neither derives them from the built-in ones.
+NO_ANSWER = ("ConnectionError", "NewConnectionError", "ProtocolError", "ReadTimeoutError", "ConnectTimeoutError")
 
 
 def explain(error: Exception) -> str:
@@ -40,7 +42,7 @@ def is_unreachable(error: Exception) -> bool:
     """Whether the trouble may pass by itself: no connection, no answer in time, or a gateway without its server."""
     return any(
         isinstance(cause, ConnectionError | TimeoutError)
-        or type(cause).__name__ in ("NewConnectionError", "ReadTimeoutError", "ConnectTimeoutError")
+        or type(cause).__name__ in NO_ANSWER
         or re.search(r"too many (429|502|503|504) error responses", str(cause))
         for cause in _chain(error)
     )
