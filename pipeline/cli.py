@@ -107,7 +107,7 @@ def ei(
     with plain_errors():
         from pipeline.ei.model import measure_model
         from pipeline.ei.weights_file import load_layers
-        from pipeline.files import csv_bytes
+        from pipeline.files import csv_bytes, replacing
 
         model, left_out = load_layers(file)
         options = {"bins": bins, "overflow": overflow, "tolerance": tolerance, "device": device}
@@ -122,5 +122,5 @@ def ei(
         if csv:
             if csv.is_file() and csv.read_bytes().partition(b"\n")[0] not in (b"", ",".join(table.columns).encode()):
                 raise UserError(f"{csv} is no table that this command wrote, so it is not replaced. Name another file")
-            csv.parent.mkdir(parents=True, exist_ok=True)
-            csv.write_bytes(csv_bytes(table.to_dict("records")))
+            with replacing(csv) as written:
+                written.write(csv_bytes(table.to_dict("records")))

@@ -3,12 +3,19 @@
 import os
 from pathlib import Path
 
+from pipeline.errors import UserError
+
 TEMPLATE = Path(__file__).parent / "template"
 FINGERPRINTS = Path("data/fingerprints")
 PREPARED = Path("data/prepared")
 RESULTS = Path("results")
 METRICS = Path("metrics")
 REPORTS = Path("reports")
+
+
+def require_workspace() -> None:
+    if not Path("dvc.yaml").exists():
+        raise UserError(f"{Path.cwd()} is no workspace: it has no dvc.yaml")
 
 
 def home() -> Path:
@@ -29,6 +36,10 @@ def state() -> Path:
 
 def store_folder(study: str) -> Path:
     return state() / "runs" / study
+
+
+def checkpoint_folder(study: str) -> Path:
+    return state() / "checkpoints" / study
 
 
 def study_lock(study: str) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from pipeline.data.prepared import Prepared
-from pipeline.layout import PREPARED, state, store_folder, study_lock
+from pipeline.layout import PREPARED, checkpoint_folder, store_folder, study_lock
 from pipeline.studies import STUDIES
 from pipeline.sweep.on_ray import on_ray
 from pipeline.sweep.shipping import user_files
@@ -26,7 +26,7 @@ def run_study(name: str) -> None:
     cluster = dataclasses.replace(
         settings.cluster, address=os.environ.get("INFOSWEEP_CLUSTER") or settings.cluster.address
     )
-    checkpoints = None if cluster.address else state() / "checkpoints" / name
+    checkpoints = None if cluster.address else checkpoint_folder(name)
     if cluster.checkpoints:
         checkpoints = Path(cluster.checkpoints).resolve() / name
     executor = partial(on_ray, cluster, user_files(study.user_code(plan.settings).values()))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,11 @@ class Plan:
     settings: Any
     datasets: Prepared
     planned: list[tuple[str, Run]]  # with their keys. Two settings may come to the same run
-    runs: Pack
     record: dict[str, Any]  # sweep.json
+
+    @cached_property
+    def runs(self) -> Pack:
+        return dict(self.planned)
 
 
 def make_plan(study: Study, settings: Any, common: Common, datasets: Prepared) -> Plan:
@@ -41,7 +44,6 @@ def make_plan(study: Study, settings: Any, common: Common, datasets: Prepared) -
         (digest([code, datasets.digest(run.dataset), plain(run.shared), plain(run.own)]), run)
         for run in (study.plan(settings, common, datasets) if settings.enabled else [])
     ]
-    runs = dict(planned)
     record = {
         "study": study.name,
         "code": code,
@@ -50,12 +52,12 @@ def make_plan(study: Study, settings: Any, common: Common, datasets: Prepared) -
         "comparison": asdict(study.comparison),
         "runs": {
             key: {"name": run.name, "data": datasets.digest(run.dataset), "params": plain(run.shared) | run.columns}
-            for key, run in runs.items()
+            for key, run in planned
         },
     }
     # All that its tables follow from, so that two sweeps with different tables never share a name.
     record["id"] = digest([record, code_fingerprint(study.summarise.module)])
-    return Plan(study, settings, datasets, planned, runs, record)
+    return Plan(study, settings, datasets, planned, record)
 
 
 def sweep(

@@ -83,8 +83,12 @@ def contents(folder: Path, current: bool) -> str:
     return digest([(folder / "sweep.json").stat().st_mtime_ns, artifacts, store if current else None])
 
 
+def was_sent(folder: Path) -> bool:
+    return (folder / "receipt").exists()
+
+
 def is_owed(folder: Path, current: bool) -> bool:
-    return not (folder / "receipt").exists() or (folder / "receipt").read_text() != contents(folder, current)
+    return not was_sent(folder) or (folder / "receipt").read_text() != contents(folder, current)
 
 
 def sign(folder: Path, sent: str) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pipeline.errors import UserError
-from pipeline.layout import RESULTS, state, store_folder, study_lock
+from pipeline.layout import RESULTS, checkpoint_folder, require_workspace, state, store_folder, study_lock
 from pipeline.studies import STUDIES
 from pipeline.sweep.checkpoints import begun_packs
 from pipeline.sweep.store import Store
@@ -22,8 +22,7 @@ ABANDONED_SECONDS = 24 * 3600  # after which no stage can still be writing a dra
 
 def collect_garbage(agreed: Callable[[], bool]) -> None:
     """Lists what it would remove, and removes it if `agreed` then says so."""
-    if not Path("dvc.yaml").exists():
-        raise UserError(f"{Path.cwd()} is no workspace: it has no dvc.yaml")
+    require_workspace()
     with ExitStack() as locks:
         for study in STUDIES:
             try:
@@ -61,10 +60,10 @@ def _find_garbage() -> dict[Path, str]:
             sweep = outbox.read(folder) or {"runs": {}}
             names |= {key: run["name"] for key, run in sweep["runs"].items()}
             to_resume = folder == folders[-1] and "headline" not in sweep
-            if to_resume or not (folder / "receipt").exists():
+            if to_resume or not outbox.was_sent(folder):
                 used |= set(sweep["runs"])
         garbage |= {store.path(key): names.get(key, "a run") for key in store.keys() if key not in used}  # noqa: SIM118
-        for listing, keys in begun_packs(state() / "checkpoints" / study).items():
+        for listing, keys in begun_packs(checkpoint_folder(study)).items():
             if not used.issuperset(keys):
                 garbage |= {path: "a checkpoint" for path in (listing.with_suffix(".pt"), listing) if path.exists()}
     for draft in state().glob("drafts/tmp*"):

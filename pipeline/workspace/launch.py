@@ -16,7 +16,7 @@ from typing import Any
 
 from pipeline.errors import UserError
 from pipeline.files import read_json, write_json
-from pipeline.layout import PREPARED, REPORTS, home, state, store_folder
+from pipeline.layout import PREPARED, REPORTS, home, require_workspace, state, store_folder
 from pipeline.studies import STUDIES
 from pipeline.sweep import connection, shipping
 from pipeline.sweep.store import Store
@@ -28,8 +28,7 @@ MAX_UPLOAD = 500 * 2**20  # Ray's limit on a job's folder
 
 
 def launch(address: str, detach: bool, stop: bool) -> None:
-    if not Path("dvc.yaml").exists():
-        raise UserError(f"{Path.cwd()} is no workspace: it has no dvc.yaml")
+    require_workspace()
     os.environ.update(connection.QUIET)
     ticket = state() / "launch.json"
     if ticket.exists() and read_json(ticket)["address"] != address:
