@@ -77,7 +77,15 @@ stages:
       - results/views
       - results/ei.csv
       - results/ei
+    params:
+      - report
     outs:
       - reports/report.pdf: { persist: true }
       - reports/claims.json: { persist: true }
       - reports/figures: { persist: true }
+      - reports/tables: { persist: true }
+plots:
+  - reports/tables/plot-vib-error.csv: {"x": "log10_beta", "y": "test_error", "title": "VIB: test error against β"}
+  - reports/tables/plot-vib-plane.csv: {"x": "log10_rate_bits", "y": "izy_bits", "title": "VIB: the information plane"}
+  - reports/tables/plot-views-u.csv: {"x": "mi_bits", "y": "probe_accuracy", "title": "The inverted U of the first family"}
+  - reports/tables/plot-ei-total.csv: {"x": "log10_step", "y": "ei", "title": "EI of the first network, summed over layers"}

@@ -42,6 +42,7 @@ vib:
     dropout: [0.1, 0.25, 0.4, 0.55]
     label_smoothing: [0.01, 0.03, 0.1, 0.3]
     confidence_penalty: [0.1, 0.5, 1.0, 2.0]
+  classical: [linear, trees] # logistic regression and gradient-boosted trees, on the same splits
   betas_2d: [0.001, 0.03, 0.3] # a two-dimensional bottleneck with full covariance
   betas_vae: [0.1, 0.3, 1.0, 3.0, 10.0] # the unsupervised form
   hidden: [256, 256] # ReLU layers of the encoder
@@ -63,28 +64,29 @@ vib:
 views:
   enabled: true
   families: # each with its settings. One that does not apply to the data is left out
-    augment: [0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6] # strength of crop, jitter and noise together
-    crop: [0, 0.1, 0.25, 0.6, 1.5] # 1 shifts by up to half the image and stretches by up to 2
-    jitter: [0, 1.0, 1.5, 2.0, 3.0, 8.0] # of each colour channel's contrast and brightness
-    noise: [0, 0.3, 0.6, 1.5, 5.0] # standard deviation
-    patch: [0, 0.1, 0.2, 0.4, 0.8] # distance between two patches, as a share of the image
+    augment: [0, 0.03, 0.1, 0.2, 0.3, 0.4, 0.8] # strength of rotation, shear, stretch, shift, gain and noise together
+    crop: [0, 0.02, 0.1, 0.4, 1.0] # 1 shifts by up to half the image and stretches by up to 2
+    jitter: [0, 0.2, 1.0, 1.5, 3.0] # of each colour channel's contrast and brightness
+    noise: [0, 0.05, 0.3, 0.6, 2.0] # standard deviation
+    patch: [0, 0.02, 0.1, 0.3, 0.6] # distance between two patches, as a share of the image
     frequency: [0.4, 0.7, 1.2, 3.0] # blur that parts low from high frequencies, in pixels
     known: [0, 0.1, 1.0, 3.3, 5.3, 8.3, 12.3, 19.3] # true I(v1;v2) in bits; H(y) is added. Pairs by label
-    windows: [0, 0.1, 0.25, 0.5, 0.75] # distance between two windows, as a share of the series
-    mask: [0, 0.1, 0.3, 0.5, 0.7, 0.95] # share of a table's cells swapped for other rows'
+    windows: [0, 0.02, 0.1, 0.35, 0.75] # distance between two windows, as a share of the series
+    mask: [0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.95] # share of a table's cells swapped for other rows'
     columns: [1.0, 0.75, 0.5, 0.25, 0.1] # share of a table's columns in each view
-    scenes: [digit, position, background, digit+position, digit+background, digit+position+background] # shared
+    scenes: [digit, position, background, digit+position+background] # shared
     colour: [rgb, ydbdr, lab, hsv, whitened] # channel 1 against 2 and 3. Also: yiq, opponent, xyz
     learned: [rgb unsupervised, rgb supervised, rgb semi, ydbdr unsupervised, ydbdr supervised, ydbdr semi]
     channels: [raw, whitened, raw unsupervised, raw supervised, raw semi] # of a series, fixed or learned
   custom: {} # your own families, such as  flip: {function: "my_views:flip", settings: [0.1, 0.5]}
   encoder: mlp # or conv
-  hidden: 256
-  code: 32 # dimensions of the representation that is probed
-  steps: 400
-  batch: 256
-  learning_rate: 0.001 # of Adam
-  temperature: 0.1
+  hidden: 256 # units in each of the encoder's two layers. The probe reads the second
+  code: 32 # outputs of the projection head, which only the loss sees
+  steps: 200
+  final_factor: 12 # the chosen views are trained again for this many times the steps, and saved
+  batch: 128
+  learning_rate: 0.01 # of Adam at its peak, after a warm-up. It then falls to 0
+  temperature: 0.3
   pairs: 1000 # K of the held-out I_NCE, which cannot pass log2 K
   labels: 500 # all the training labels that a probe or a generator may see
   label_counts: [50, 150] # smaller counts to probe with as well
@@ -95,15 +97,23 @@ views:
 ei:
   enabled: true
   networks: # no biases, squared error, plain SGD. `control` adds a sigmoid network on shuffled labels
-    iris: { data: iris, hidden: [5, 5], batch: 10, steps: 40000, checkpoints: 20, activations: [sigmoid, tanh, relu], control: false }
-    mnist: { data: small, hidden: [6, 6, 6], batch: 50, steps: 250000, checkpoints: 16, activations: [sigmoid, tanh, relu], control: true }
-    mnist-shallow: { data: small, hidden: [6], batch: 50, steps: 250000, checkpoints: 16, activations: [sigmoid], control: false }
-    mnist-deep: { data: small, hidden: [6, 6, 6, 6, 6], batch: 50, steps: 250000, checkpoints: 16, activations: [sigmoid], control: false }
-  spacing: quadratic # of the checkpoints: closer early on, or linear
+    # initial_scale multiplies the paper's starting weights. At 1, a deep sigmoid network seldom leaves its plateau.
+    iris: { data: iris, hidden: [5, 5], batch: 10, steps: 40000, checkpoints: 20, initial_scale: 1.0, activations: [sigmoid, tanh, relu], control: true }
+    mnist: { data: small, hidden: [6, 6, 6], batch: 50, steps: 100000, checkpoints: 16, initial_scale: 1.0, activations: [sigmoid, tanh, relu], control: true }
+    mnist-shallow: { data: small, hidden: [6], batch: 50, steps: 100000, checkpoints: 16, initial_scale: 4.0, activations: [sigmoid], control: false }
+    mnist-deep: { data: small, hidden: [6, 6, 6, 6, 6], batch: 50, steps: 100000, checkpoints: 16, initial_scale: 4.0, activations: [sigmoid], control: false }
+  spacing: geometric # of the checkpoints. Or quadratic, or linear
   examples: 25000 # of the training split, at most
   learning_rate: 0.01
+  relu_training: alive # ReLU units start switched on and learn at a tenth of the rate. paper: neither, and most die
   bins: 8
   overflow: clip # a ReLU output past its range: clip it into the last bin, or drop the sample as the paper's code does
   tolerance: 0.02 # standard error of whole EI, in bits
   edge: { bins: [8, 16, 32, 64], reach: 8.0, points: 801 } # one edge, at weights from 0 to reach
   manifold: { bins: 64, reach: 10.0, points: 31 } # two inputs and a sigmoid; 0 points switches it off
+
+report: # a change here reruns only the report
+  figure_width: 6.93 # inches. A narrow figure gets more rows
+  font: DejaVu Sans # of the figures: any that matplotlib finds
+  font_size: 8.0
+  format: pdf # svg or png adds that to the PDF of each figure

@@ -12,6 +12,7 @@ SMALL = (
     "vib.baselines={}",
     "vib.betas_2d=[]",
     "vib.betas_vae=[]",
+    "vib.classical=[]",
     "vib.hidden=[16]",
     "vib.bottleneck=4",
     "vib.steps=50",

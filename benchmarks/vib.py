@@ -66,7 +66,7 @@ def main() -> None:
     plain(data, warm, runs[0].own)
     train(data, warm, [runs[0].own], Loop(DEVICE))
 
-    for pack in packed(runs, lambda run: run.own.method == "vib"):
+    for pack in packed(runs, lambda run: run.columns["method"] == "vib"):
         members = [run.own for run in pack]
         seconds, model = timed(train, data, design, members, Loop(DEVICE))
         figures, _ = classification(model, data, Seeds([member.seed for member in members], DEVICE), Loop(DEVICE))

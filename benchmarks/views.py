@@ -1,6 +1,7 @@
 """The default sweeps of three families in packs, against a plain loop over one run at a time.
 
-The plain loop augments whole batches with the same functions, and probes with the same code. It measures no I_NCE.
+The plain loop augments whole batches with the same functions, trains the same classifier for I(v;y), and probes with
+the same code. It measures no information on held-out views.
 """
 
 import pandas as pd
@@ -16,6 +17,7 @@ from pipeline.views import families, study
 from pipeline.views.probe import probe
 from pipeline.views.runs import compute
 from pipeline.views.settings import Design, Settings
+from pipeline.views.train import METER_HIDDEN, learning_rate
 
 FAMILIES = ("augment", "patch", "colour")
 
@@ -24,36 +26,44 @@ def plain(data: Dataset, design: Design, setting: object, seed: int) -> float:
     """The probe's accuracy."""
     torch.manual_seed(seed)
     generator, family = torch.Generator(DEVICE).manual_seed(seed), families.FAMILIES[design.family]
-    train = families.Examples(torch.tensor(data.train.x, device=DEVICE), torch.tensor(data.train.y), data)
-    views, prepare = family.views(setting, train), family.prepare(setting, train.x)
-    xs = [prepare(torch.tensor(getattr(data, name).x, device=DEVICE)) for name in SPLITS]
-    encoders = nn.ModuleList(
-        nn.Sequential(
-            nn.Flatten(), nn.Linear(view[0].numel(), design.hidden), nn.ReLU(), nn.Linear(design.hidden, design.code)
-        )
-        for view in views.whole(xs[0][:2], generator)
-    ).to(DEVICE)
-    for weight in encoders.parameters():
+    xs = [torch.tensor(getattr(data, name).x, device=DEVICE) for name in SPLITS]
+    labels = [torch.tensor(getattr(data, name).y, device=DEVICE) for name in SPLITS]
+    views, statistics = family.views(setting, families.Examples(xs[0])), family.statistics(setting, xs[0])
+    xs = [family.prepare(x, setting, statistics) for x in xs]
+
+    def mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
+        return nn.Sequential(nn.Flatten(), nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+    sizes = [view[0].numel() for view in views.whole(xs[0][:2], generator)]
+    bodies = nn.ModuleList(mlp(size, design.hidden, design.hidden) for size in sizes)
+    heads = nn.ModuleList(nn.Linear(design.hidden, design.code) for _ in sizes)
+    meters = nn.ModuleList(mlp(size + design.hidden, METER_HIDDEN, len(data.classes)) for size in sizes)
+    everything = nn.ModuleList([bodies, heads, meters]).to(DEVICE)
+    for weight in everything.parameters():
         nn.init.xavier_uniform_(weight) if weight.ndim == 2 else nn.init.zeros_(weight)
     optimiser, targets = (
-        torch.optim.Adam(encoders.parameters(), design.learning_rate),
+        torch.optim.Adam(everything.parameters(), fused=True),
         torch.arange(design.batch, device=DEVICE),
     )
 
-    for _ in range(design.steps):
-        first, second = views.draw(xs[0][torch.randperm(len(xs[0]), device=DEVICE)[: design.batch]], generator)
-        scores = functional.normalize(encoders[0](first)) @ functional.normalize(encoders[-1](second)).T
+    for step in range(design.steps):
+        rows = torch.randperm(len(xs[0]), device=DEVICE)[: design.batch]
+        pair = views.draw(xs[0][rows], generator)
+        features = [bodies[0](pair[0]).relu(), bodies[-1](pair[1]).relu()]
+        scores = functional.normalize(heads[0](features[0])) @ functional.normalize(heads[-1](features[1])).T
+        loss = functional.cross_entropy(scores / design.temperature, targets)
+        for meter, view, found in zip(meters, pair, features):
+            seen = torch.cat([view.flatten(1), functional.normalize(found.detach())], 1)
+            loss = loss + functional.cross_entropy(meter(seen), labels[0][rows])
         optimiser.zero_grad()
-        functional.cross_entropy(scores / design.temperature, targets).backward()
+        loss.backward()
+        optimiser.param_groups[0]["lr"] = learning_rate(design, step)
         optimiser.step()
 
     with torch.no_grad():
-        codes = [
-            torch.cat([functional.normalize(f(v)) for f, v in zip(encoders, views.whole(x, generator))], 1)[None]
-            for x in xs
-        ]
-    labels = [torch.tensor(getattr(data, name).y, device=DEVICE)[None] for name in SPLITS]
-    return [float(probe(codes, labels, count)[1]) for count in (*design.label_counts, design.labels)][-1]
+        read = [torch.cat([f(v).relu() for f, v in zip(bodies, views.whole(x, generator))], 1)[None] for x in xs]
+    right = [probe(read, [y[None] for y in labels], count)[1] for count in (*design.label_counts, design.labels)]
+    return float(right[-1].double().mean())
 
 
 def main() -> None:

@@ -55,6 +55,20 @@ def ui(port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 50
 
 
 @app.command()
+def compare(
+    experiments: Annotated[
+        list[str], Argument(help="DVC experiments, git revisions, folders of workspaces, or `workspace` for this one.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The PDF to write.")] = Path("comparison.pdf"),
+) -> None:
+    """Overlay the curves of several experiments in one PDF, with the settings that differ and the verdicts."""
+    with plain_errors():
+        from pipeline.workspace.compare import compare
+
+        compare(experiments, output)
+
+
+@app.command()
 def gc(
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list.")] = False,

@@ -16,8 +16,8 @@ from filelock import FileLock
 from pipeline.data.in_memory import prepare_in_memory
 from pipeline.data.settings import DataSettings
 from pipeline.errors import UserError
-from pipeline.files import replacing
-from pipeline.report.document import TITLE, Section
+from pipeline.report.document import Section
+from pipeline.report.settings import ReportSettings
 from pipeline.results import Results
 from pipeline.settings import Common, check_names, parse
 from pipeline.studies import STUDIES
@@ -49,6 +49,7 @@ class StudyResult:
     _settings: Any
     _about: dict[str, Any]
     _results: Results
+    _report: ReportSettings
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -71,7 +72,7 @@ class StudyResult:
         return self._section.answer
 
     @property
-    def claims(self) -> list[dict[str, str]]:
+    def claims(self) -> list[dict[str, Any]]:
         """As reports/claims.json."""
         return [asdict(claim) for claim in self._section.claims]
 
@@ -80,7 +81,7 @@ class StudyResult:
     def figures(self) -> "dict[str, Figure]":
         from pipeline.report.style import themed
 
-        with themed():
+        with themed(self._report):
             return {
                 name.removeprefix(f"{self._section.study}-"): draw() for name, draw in self._section.figures.items()
             }
@@ -88,14 +89,10 @@ class StudyResult:
     @_process_kept()
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Writes the PDF. It replaces no file but an earlier report."""
-        from pipeline.report.render import render
+        from pipeline.report.render import render, write_pdf
 
-        path = Path(path).expanduser()
-        if path.exists() and path.stat().st_size and not _is_report(path.read_bytes()):
-            raise UserError(f"{path} is no report of infosweep's, so it is not replaced. Name another file")
-        files = render([self._section], {self._study: self._results}, self._about)
-        with replacing(path) as file:
-            file.write(files["report.pdf"])
+        path, studies = Path(path).expanduser(), {self._study: self._results}
+        write_pdf(path, lambda: render([self._section], studies, self._about, self._report)["report.pdf"])
         return path
 
     def __repr__(self) -> str:
@@ -120,15 +117,16 @@ def run_study(
     """Runs the study `name` on the examples `x` with the labels `y`.
 
     `y` and `groups` hold a value for each example, or name a column of the DataFrame `x`. `settings` are the study's
-    block of params.yaml, with `seeds`, `precision` and the block `data`. `folder` keeps the finished runs, so that a
-    later call trains only what is new.
+    block of params.yaml, with `seeds`, `precision` and the blocks `data` and `report`. `folder` keeps the finished
+    runs, so that a later call trains only what is new.
     """
     if name not in STUDIES:
         raise UserError(f"there is no study {name!r}. Known: {', '.join(STUDIES)}")
     study = STUDIES[name]
-    check_names(settings, [*vars(study.settings()), *vars(Common()), "data"])
+    check_names(settings, [*vars(study.settings()), *vars(Common()), "data", "report"])
     common = parse(Common, {key: settings.pop(key) for key in vars(Common()) if key in settings})
     data = parse(DataSettings, settings.pop("data", {}), "data")
+    report = parse(ReportSettings, settings.pop("report", {}), "report")
     own = parse(study.settings, settings)
     check_size(name, own, common)
 
@@ -142,9 +140,4 @@ def run_study(
         home = Path(folder or scratch).expanduser().resolve()
         with FileLock(home / f"{name}.lock"):
             results = sweep(plan, Store(home / "runs" / name), in_this_process, home / "checkpoints" / name)
-    return StudyResult(name, own, plan.datasets.about, results)
-
-
-def _is_report(content: bytes) -> bool:
-    """Unedited: a reader that adds remarks appends a second end to the file."""
-    return TITLE.encode() in content and b"Typst" in content and content.count(b"%%EOF") == 1
+    return StudyResult(name, own, plan.datasets.about, results, report)

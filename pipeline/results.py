@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pipeline.scores import Scores
+
 TEXT_COLUMNS = ("setting", "class", "family", "network", "key", "code", "data", "python", "torch", "numpy")
 
 
@@ -29,6 +31,10 @@ class Results:
     def __getitem__(self, name: str) -> pd.DataFrame:
         """A table that the study did not write is empty."""
         return _read(self.files.get(f"{name}.csv", b""))
+
+    @cached_property
+    def scores(self) -> Scores:
+        return Scores(self.arrays("outcomes") if "outcomes.npz" in self.files else {})
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         with np.load(io.BytesIO(self.files[f"{name}.npz"])) as file:

@@ -9,6 +9,7 @@ import numpy as np
 Row = dict[str, Any]
 Shared = TypeVar("Shared")
 Own = TypeVar("Own")
+OUTCOME = "outcome/"  # starts the names of those arrays of a result that hold a value for each example
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,34 @@ class Result:
     diverged: bool = False
     provenance: Row = field(default_factory=dict)
 
+    def add_outcomes(self, name: str, values: np.ndarray) -> None:
+        """A figure's value on each example. They are of the test split, unless the name starts with val_ or train_."""
+        self.arrays[OUTCOME + name] = values if values.dtype == bool else values.astype(np.float32)
+
+    def add_figure(self, name: str, values: np.ndarray) -> None:
+        self.metrics[name] = float(values.mean(dtype=np.float64))
+        self.add_outcomes(name, values)
+
 
 @dataclass(frozen=True)
 class Finished:
     """A planned run with its stored result. Arrays can be large, so they are read on request."""
 
+    key: str
     run: Run
     result: Result
-    arrays: Callable[[], dict[str, np.ndarray]]
+    read_arrays: Callable[[], dict[str, np.ndarray]]
 
     @property
     def row(self) -> Row:
-        return self.run.columns | {"diverged": self.result.diverged} | self.result.metrics
+        return self.run.columns | {"diverged": self.result.diverged} | self.result.metrics | {"key": self.key}
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: array for name, array in self.read_arrays().items() if not name.startswith(OUTCOME)}
+
+    def outcomes(self) -> dict[str, np.ndarray]:
+        arrays = self.read_arrays()
+        return {name.removeprefix(OUTCOME): arrays[name] for name in sorted(arrays) if name.startswith(OUTCOME)}
 
     def table(self, name: str) -> list[Row]:
         return [self.run.columns | row for row in self.result.tables.get(name, [])]

@@ -24,6 +24,16 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Plot:
+    """A curve that `dvc plots` draws, by the columns of its table."""
+
+    curve: str
+    title: str
+    x: str
+    y: str
+
+
+@dataclass(frozen=True)
 class Study(Generic[Settings]):
     name: str
     question: str
@@ -35,6 +45,10 @@ class Study(Generic[Settings]):
     comparison: Comparison
     files: tuple[str, ...] = ()  # that its Summary may hold
     figures: tuple[str, ...] = ()  # that its Section may hold, as glob patterns
+    tables: tuple[str, ...] = ()  # that its Section may hold
+    follow_up: Code | None = None  # (list[Finished], Prepared, settings) -> list[Run] that depend on those results
+    curves: Code | None = None  # (Results) -> list[Curve], by which experiments are compared
+    plots: tuple[Plot, ...] = ()
     user_code: Callable[[Any], Mapping[str, Code]] = lambda settings: {}  # by the key that names it
 
 

@@ -17,9 +17,13 @@ class Split:
 
     x: np.ndarray  # float32: (n, features), (n, channels, height, width) in [0, 1], or (n, channels, time)
     y: np.ndarray  # int64 class numbers
+    groups: np.ndarray | None = None  # numbers. Examples with the same one are not independent
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Split":
+        return Split(self.x[rows], self.y[rows], None if self.groups is None else self.groups[rows])
 
     def head(self, count: int) -> "Split":
-        return Split(self.x[:count], self.y[:count])
+        return self[:count]
 
 
 @dataclass(frozen=True)
@@ -41,22 +45,26 @@ class Dataset:
         return int(np.prod(self.shape))
 
     def save(self, file: BinaryIO) -> None:
-        arrays: dict[str, Any] = {
-            f"{name}_{part}": getattr(getattr(self, name), part) for name in SPLITS for part in "xy"
-        }
-        if self.backgrounds is not None:
-            arrays["backgrounds"] = self.backgrounds
+        arrays = {f"{name}_{part}": array for name in SPLITS for part, array in vars(getattr(self, name)).items()}
+        arrays["backgrounds"] = self.backgrounds
+        arrays = {name: array for name, array in arrays.items() if array is not None}
         about = json.dumps({"kind": self.kind, "classes": self.classes, "encoding": self.encoding})
         np.savez(file, about=np.frombuffer(about.encode(), np.uint8), **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Dataset":
         with np.load(path) as file:
-            splits: dict[str, Any] = {name: Split(file[f"{name}_x"], file[f"{name}_y"]) for name in SPLITS}
+            splits: dict[str, Any] = {
+                name: Split(file[f"{name}_x"], file[f"{name}_y"], file.get(f"{name}_groups")) for name in SPLITS
+            }
             about = json.loads(file["about"].tobytes())
             return cls(**about, **splits, backgrounds=file.get("backgrounds"))
 
 
+def surprise_bits(labels: np.ndarray) -> np.ndarray:
+    """-log2 of the share of each example's class."""
+    return -np.log2(np.bincount(labels)[labels] / len(labels))
+
+
 def entropy_bits(labels: np.ndarray) -> float:
-    shares = np.unique(labels, return_counts=True)[1] / len(labels)
-    return float(-(shares * np.log2(shares)).sum())
+    return float(surprise_bits(labels).mean())

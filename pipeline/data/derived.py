@@ -17,12 +17,9 @@ def beside_mnist(main: Dataset, tiny: Dataset, seed: int) -> dict[str, Dataset]:
     """`tiny` is the same digits at 5×5 pixels."""
     photos, randoms = builtin.photos(), iter(np.random.default_rng(seed).spawn(4))
 
-    def first_five(split: Split) -> Split:
-        return Split(split.x[split.y < 5], split.y[split.y < 5])
-
     return {
         "main": dataclasses.replace(main, backgrounds=generated.backgrounds(photos, main.shape[-1], next(randoms))),
-        "small": dataclasses.replace(_mapped(tiny, first_five), classes=main.classes[:5]),
+        "small": dataclasses.replace(_mapped(tiny, lambda split: split[split.y < 5]), classes=main.classes[:5]),
         "iris": _iris(seed),
         "coloured": generated.coloured(main, photos, next(randoms)),
         "regimes": generated.regimes(next(randoms)),
@@ -53,7 +50,9 @@ def small(main: Dataset) -> Dataset:
 
     def reduce(split: Split) -> Split:
         projected = split.x.reshape(-1, main.features) @ axes.astype(np.float32)
-        return Split(((projected - low) / np.maximum(high - low, 1e-6)).clip(0, 1).astype(np.float32), split.y)
+        return dataclasses.replace(
+            split, x=((projected - low) / np.maximum(high - low, 1e-6)).clip(0, 1).astype(np.float32)
+        )
 
     return dataclasses.replace(_mapped(main, reduce), kind="table")
 

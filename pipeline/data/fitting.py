@@ -22,8 +22,8 @@ def encoded(source: Source, splits: Splits, side: int) -> Dataset:
         recipe = encoding.fit_images(source.x[rows], encoding.reduced_size(source.x.shape, side))
     width = encoding.width(recipe)
     check_limits(f"{source.name}, once encoded,", columns=width, values=width * len(splits.y))
-    x = encoding.encode(recipe, source.x)
-    train, val, test = (Split(x[part], splits.y[part]) for part in splits.rows)
+    whole = Split(encoding.encode(recipe, source.x), splits.y, splits.groups)
+    train, val, test = (whole[part] for part in splits.rows)
     return Dataset(source.kind, splits.classes, train, val, test, recipe)
 
 
@@ -39,5 +39,4 @@ def save_described(data: Dataset, file: BinaryIO) -> dict[str, Any]:
         "classes": data.classes,
         "examples": {name: len(getattr(data, name).y) for name in SPLITS},
         "entropy_bits": entropy_bits(data.test.y),
-        "commonest_share": float(np.bincount(data.test.y).max() / len(data.test.y)),
     }

@@ -16,7 +16,7 @@ def coloured(digits: Dataset, photos: np.ndarray, random: np.random.Generator) -
 
     def colour(split: Split) -> Split:
         photo, top, left = (random.integers(crops.shape[axis], size=len(split.y)) for axis in (0, 2, 3))
-        return Split(np.abs(crops[photo, :, top, left] - split.x), split.y)
+        return Split(np.abs(crops[photo, :, top, left] - split.x), split.y, split.groups)
 
     return Dataset("image", digits.classes, colour(digits.train), colour(digits.val), colour(digits.test))
 

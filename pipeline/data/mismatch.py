@@ -1,16 +1,27 @@
-"""Refuses new examples that a saved recipe would encode without complaint, but wrongly."""
+"""Encodes new examples by a saved recipe, and refuses those that it would take without complaint, but wrongly."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pipeline.data.encoding import images_for
+from pipeline.data.encoding import encode, images_for
 from pipeline.data.wild import PIXELS, tame_values
 from pipeline.errors import UserError
 
 OTHER_UNITS = 10  # times larger or smaller than in training
+
+
+def as_in_training(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
+    """From a DataFrame, an array, or the path of a file or folder."""
+    if isinstance(raw, str | Path):
+        from pipeline.data.new_examples import read_examples  # a bare training box lacks the readers' libraries
+
+        raw = read_examples(Path(raw).expanduser(), recipe)
+    check_match(recipe, raw)
+    return encode(recipe, raw)
 
 
 def check_match(recipe: Mapping[str, Any], raw: Any) -> None:

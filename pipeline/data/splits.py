@@ -22,6 +22,7 @@ class Splits:
     y: np.ndarray
     rows: list[np.ndarray]  # of train, validation and test, shuffled
     statement: str
+    groups: np.ndarray | None = None
 
 
 def split_source(source: Source, settings: DataSettings) -> Splits:
@@ -63,7 +64,7 @@ def split_source(source: Source, settings: DataSettings) -> Splits:
         if absent := [classes[number] for number in np.setdiff1d(y, y[part])]:
             said.append(f"The {WORDS[split]} split has no example of {listed(absent, 5)}.")
     _check_trained(classes, y, rows[TRAIN], f"The rows were split {how}. {cure}")
-    return Splits(classes, y, rows, " ".join([_opening(how, own, rows), *said]))
+    return Splits(classes, y, rows, " ".join([_opening(how, own, rows), *said]), groups)
 
 
 def _groups(source: Source, settings: DataSettings) -> tuple[np.ndarray | None, list[str]]:

@@ -4,14 +4,20 @@ from typing import TYPE_CHECKING
 
 from pipeline.deferred import Code, on_demand
 from pipeline.ei.settings import Settings
-from pipeline.study import Comparison, Study
+from pipeline.study import Comparison, Plot, Study
 
 if TYPE_CHECKING:
     from pipeline.ei.layer import Measurement, measure
     from pipeline.ei.model import measure_model
+    from pipeline.ei.saved import load
 
-__all__ = ["Measurement", "measure", "measure_model"]
-__getattr__ = on_demand(Measurement="pipeline.ei.layer", measure="pipeline.ei.layer", measure_model="pipeline.ei.model")
+__all__ = ["Measurement", "load", "measure", "measure_model"]
+__getattr__ = on_demand(
+    Measurement="pipeline.ei.layer",
+    measure="pipeline.ei.layer",
+    measure_model="pipeline.ei.model",
+    load="pipeline.ei.saved",
+)
 
 STUDY = Study(
     "ei",
@@ -27,13 +33,16 @@ STUDY = Study(
         ("network", "activation", "seed"),
         ("train_accuracy", "test_accuracy", "layer1_ei", "layer2_ei"),
     ),
-    files=tuple(f"{name}.csv" for name in ("ablation", "convergence", "edge", "manifold", "networks", "peaks")),
+    files=(
+        *(f"{name}.csv" for name in ("ablation", "convergence", "edge", "manifold", "networks", "peaks")),
+        "outcomes.npz",
+        "networks.safetensors",
+    ),
     figures=(
-        "edges",
-        "manifold",
-        "parts",
-        "convergence",
-        "ablation",
+        *("edges", "manifold", "parts", "convergence", "ablation"),
         *(f"{name}-{digits}" for name in ("training", "planes") for digits in ("[0-9]", "[0-9][0-9]")),
     ),
+    tables=("peaks", "layers"),
+    curves=Code("pipeline.report.curves:of_ei"),
+    plots=(Plot("total", "EI of the first network, summed over layers", "log10_step", "ei"),),
 )

@@ -1,5 +1,7 @@
 """Experiments on a trained network: cutting its edges, and counting its EI at ever more samples."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,33 +10,50 @@ from pipeline.ei.bins import OutputBins
 from pipeline.ei.channel import open_channel
 from pipeline.ei.counting import counted_ei, extrapolate
 from pipeline.ei.layer import Measurement, as_layer
-from pipeline.ei.settings import Design
+from pipeline.ei.settings import MOST_TOP_EDGES, TOP_SHARE, Design, ablation_outcome
 from pipeline.ei.train import Networks
 from pipeline.pack.random import generator
-from pipeline.run import Row
+from pipeline.run import Result, Row
 
-ABLATED_SHARES = np.linspace(0, 0.3, 11)
+ABLATED_SHARES = [round(0.03 * step, 2) for step in range(11)]
 COUNTED_SAMPLES = [2**power for power in range(10, 21, 2)]
 
 
-def ablation(
-    networks: Networks, weights: list[Tensor], layers: list[Measurement], x: Tensor, y: Tensor, seed: int
-) -> list[Row]:
-    """Test accuracy once the top share of every layer's edges is cut, for several rankings of the edges."""
+def add_ablation(
+    result: Result,
+    networks: Networks,
+    weights: list[Tensor],
+    layers: list[Measurement],
+    x: Tensor,
+    y: Tensor,
+    seed: int,
+) -> None:
+    """Test accuracy once the top edges of each ranking are cut: one at a time, and a share of every layer together."""
+
+    def right(cut: list[Tensor]) -> np.ndarray:
+        return (networks(x, cut).argmax(0) == y).cpu().numpy()
+
     rankings = {
         "ei_parts": [layer.parts_matrix for layer in layers],
         "sensitivity": [layer.sensitivity_matrix for layer in layers],
         "weight": [weight.abs() for weight in weights],
         "random": [torch.rand(w.shape, generator=generator(seed, "ablation", d)).to(w) for d, w in enumerate(weights)],
     }
-    rows = []
+    rows = result.tables["ablation"] = []
     for ranking, scores in rankings.items():
         ranks = [score.flatten().argsort(descending=True, stable=True).argsort().view_as(score) for score in scores]
-        for share in ABLATED_SHARES.tolist():
-            cut = [weight.masked_fill(rank < round(share * rank.numel()), 0) for weight, rank in zip(weights, ranks)]
-            accuracy = float((networks(x, cut).argmax(0) == y).double().mean())
-            rows.append({"ranking": ranking, "share": round(share, 6), "accuracy": accuracy})
-    return rows
+        for share in ABLATED_SHARES:
+            held = right(
+                [weight.masked_fill(rank < round(share * rank.numel()), 0) for weight, rank in zip(weights, ranks)]
+            )
+            rows.append({"ranking": ranking, "share": share, "accuracy": float(held.mean())})
+            result.add_outcomes(ablation_outcome(ranking, share), held)
+        alone = [
+            right([*weights[:depth], weights[depth].masked_fill(rank == place, 0), *weights[depth + 1 :]])
+            for depth, rank in enumerate(ranks)
+            for place in range(min(math.ceil(TOP_SHARE * rank.numel()), MOST_TOP_EDGES))
+        ]
+        result.add_figure(ablation_outcome(ranking), np.mean(alone, 0))
 
 
 def convergence(weights: list[Tensor], layers: list[Measurement], design: Design, seed: int) -> list[Row]:

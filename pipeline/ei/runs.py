@@ -1,6 +1,7 @@
 """Computes a pack of EI runs: networks measured through training, single edges, or two-input units."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -16,6 +17,9 @@ from pipeline.pack.random import Batches, Seeds, generator
 from pipeline.run import Result, Run
 
 EVALUATED_EXAMPLES = 10_000
+# Of the steps, at the first geometric checkpoint. Only sigmoids start on a long plateau.
+FIRST_SHARES = {"sigmoid": 5e-3, "tanh": 2e-4, "relu": 5e-4}
+RELU_RATE_SHARE = 0.1  # at the full rate, spikes in the loss switch whole layers off for good
 
 
 def compute(data: Dataset | None, runs: Sequence[Run], loop: Loop) -> list[Result]:
@@ -26,13 +30,19 @@ def compute(data: Dataset | None, runs: Sequence[Run], loop: Loop) -> list[Resul
 
 
 def _schedule(design: Design) -> list[int]:
-    shares = np.linspace(0, 1, design.checkpoints + 1) ** (2 if design.spacing == "quadratic" else 1)
+    shares = np.linspace(0, 1, design.checkpoints + 1)
+    if design.spacing == "quadratic":
+        shares **= 2
+    elif design.spacing == "geometric":
+        shares[1:] = np.geomspace(1, FIRST_SHARES[design.activation], design.checkpoints)[::-1]
     return np.unique(np.rint(shares * design.steps).astype(int)).tolist()
 
 
 def _networks(data: Dataset, design: Design, runs: Sequence[Run[Design, Member]], loop: Loop) -> list[Result]:
     seeds = Seeds([run.own.seed for run in runs], loop.device)
-    networks = Networks(seeds, [data.features, *design.hidden, len(data.classes)], design.activation)
+    networks = Networks(
+        seeds, [data.features, *design.hidden, len(data.classes)], design.activation, design.initial_scale
+    )
     train, test = data.train.head(design.examples), data.test.head(EVALUATED_EXAMPLES)
     x, test_x, test_y = loop.tensor(train.x).flatten(1), loop.tensor(test.x).flatten(1), loop.tensor(test.y)
     labels = loop.tensor(train.y).repeat(len(runs), 1)
@@ -42,6 +52,12 @@ def _networks(data: Dataset, design: Design, runs: Sequence[Run[Design, Member]]
     one_hot = torch.eye(len(data.classes), device=loop.device)
     targets, batches, schedule = one_hot[labels], Batches(seeds, len(x), design.batch), _schedule(design)
 
+    rate = design.learning_rate
+    if design.activation == "relu" and design.relu_training == "alive":
+        networks.wake(x[:EVALUATED_EXAMPLES])
+        rate *= RELU_RATE_SHARE
+
+    @lru_cache(len(runs))  # the last checkpoint's serve the ablation too
     def measured(member: int, step: int) -> list[Measurement]:
         options = {"tolerance": design.tolerance, "max_samples": 2**22, "seed": seeds.values[member] * 10**9 + step}
         return [
@@ -51,7 +67,7 @@ def _networks(data: Dataset, design: Design, runs: Sequence[Run[Design, Member]]
 
     for index in loop.steps("train", len(schedule), networks):
         step = schedule[index]
-        networks.descend(x, targets, batches, schedule[max(0, index - 1)], step, design.learning_rate)
+        networks.descend(x, targets, batches, schedule[max(0, index - 1)], step, rate)
         figures = {}
         for name, inputs, y in (
             ("train", x[:EVALUATED_EXAMPLES], labels[:, :EVALUATED_EXAMPLES]),
@@ -66,19 +82,19 @@ def _networks(data: Dataset, design: Design, runs: Sequence[Run[Design, Member]]
                 rows[member] |= {f"layer{depth}/{name}": value for name, value in layer.row().items()}
         loop.record(step, rows)
 
-    results = []
+    results, right = [], (networks(test_x).argmax(1) == test_y).cpu().numpy()
     for member, finite_member in enumerate(finite_members(*networks.weights)):
-        last = loop.curves[member][-1]
+        last, seed = loop.curves[member][-1], seeds.values[member]
         result = Result(
             {name.replace("/", "_"): last[name] for name in last if name != "step"}, diverged=not finite_member
         )
+        weights = [weight[member] for weight in networks.weights]
+        result.arrays = {f"layer{depth}": weight.cpu().numpy() for depth, weight in enumerate(weights, 1)}
+        result.add_outcomes("test_accuracy", right[member])
         if finite_member and not runs[member].own.shuffled:
-            weights = [weight[member] for weight in networks.weights]
             layers = measured(member, design.steps)
-            result.tables["ablation"] = diagnostics.ablation(
-                networks, weights, layers, test_x, test_y, seeds.values[member]
-            )
+            diagnostics.add_ablation(result, networks, weights, layers, test_x, test_y, seed)
             if design.activation == "sigmoid":
-                result.tables["convergence"] = diagnostics.convergence(weights, layers, design, seeds.values[member])
+                result.tables["convergence"] = diagnostics.convergence(weights, layers, design, seed)
         results.append(result)
     return results

@@ -4,15 +4,21 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
+from pipeline.data.dataset import Dataset
 from pipeline.data.prepared import Prepared
 from pipeline.ei.layer import COLUMNS
+from pipeline.ei.saved import serialise
 from pipeline.ei.settings import Activation, Design, Member, Network, OneEdge, Overflow, Protocol, Settings, Training
+from pipeline.files import npz_bytes
 from pipeline.run import Finished, Row, Run, Summary
+from pipeline.scores import Scores
 from pipeline.settings import Common, fields_of
 
 EDGES: list[tuple[Activation, Overflow]] = [("sigmoid", "clip"), ("tanh", "clip"), ("relu", "clip"), ("relu", "drop")]
+LEAST_FIT = 0.01  # share of the best constant output's loss that a network must remove to have learned
 # Rough costs on one core, by which packs are balanced.
 UPDATE_SECONDS, PACK_UPDATE_SECONDS, MEASURING_SECONDS = 2e-6, 1e-5, 5e-6  # of one layer; the last at a tolerance of 1
 EDGE_SECONDS, UNIT_SECONDS = 0.02, 5e-3
@@ -72,8 +78,12 @@ def plan(settings: Settings, common: Common, datasets: Prepared) -> list[Run]:
 def summarise(finished: Sequence[Finished], datasets: Prepared, settings: Settings) -> Summary:
     summary = Summary([], defaultdict(list))
     summary.tables["networks"] = [
-        {"network": name, "role": role, "dataset": network.data} for name, role, network in networks(settings, datasets)
+        {"network": name, "role": role, "dataset": network.data, "initial_scale": network.initial_scale}
+        for name, role, network in networks(settings, datasets)
     ]
+    scores = Scores.collect(finished, datasets)
+    trained = [item for item in finished if isinstance(item.run.shared, Design) and not item.result.diverged]
+    learned = {item.key for item in trained if _has_learned(item, datasets[item.run.dataset], scores)}
     for item in finished:
         for name in item.result.tables:
             summary.tables[name] += item.table(name)
@@ -81,15 +91,24 @@ def summarise(finished: Sequence[Finished], datasets: Prepared, settings: Settin
             summary.tables["peaks"].append(item.run.columns | item.result.metrics)
         elif isinstance(item.run.shared, Design):
             data = datasets[item.run.dataset]
-            summary.table += _layer_rows(item, [data.features, *item.run.shared.hidden, len(data.classes)])
-    if summary.table:
+            rows = _layer_rows(item, [data.features, *item.run.shared.hidden, len(data.classes)])
+            summary.table += [row | {"learned": item.key in learned, "key": item.key} for row in rows]
+    if trained:
+        summary.files = {"outcomes.npz": npz_bytes(scores.arrays), "networks.safetensors": serialise(trained)}
         for (network, activation), rows in pd.DataFrame(summary.table).groupby(["network", "activation"], sort=False):
-            last = rows[rows["step"] == rows["step"].max()]
-            if not last["diverged"].any():
+            last = rows[(rows["step"] == rows["step"].max()) & (rows["learned"] | rows["shuffled"])]
+            if len(last) and not rows["diverged"].any():
                 total = last["ei"].sum(skipna=False) / last["seed"].nunique()
                 summary.headline[f"{network}_{activation}_test_accuracy"] = last["test_accuracy"].mean()
                 summary.headline[f"{network}_{activation}_total_ei"] = total
     return summary
+
+
+def _has_learned(item: Finished, data: Dataset, scores: Scores) -> bool:
+    """Accuracy alone would not tell: where the classes lie in clusters, even random weights can beat chance."""
+    shares = np.bincount(data.train.y) / len(data.train.y)
+    fits = item.result.metrics["train_loss"] < (1 - LEAST_FIT) * (1 - np.square(shares).sum())
+    return fits and not item.run.own.shuffled and scores.beats_chance(pd.DataFrame([item.row]), "test_accuracy")
 
 
 def _layer_rows(item: Finished, sizes: list[int]) -> Iterator[Row]:

@@ -22,11 +22,11 @@ STEPS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Te
 
 
 class Networks(nn.Module):
-    def __init__(self, seeds: Seeds, sizes: Sequence[int], activation: str) -> None:
+    def __init__(self, seeds: Seeds, sizes: Sequence[int], activation: str, scale: float = 1.0) -> None:
         super().__init__()
         self.activation = activation
         self.weights = nn.ParameterList(
-            nn.Parameter(seeds.weights(f"layer{depth}", inputs**-0.5, outputs, inputs), requires_grad=False)
+            nn.Parameter(seeds.weights(f"layer{depth}", scale * inputs**-0.5, outputs, inputs), requires_grad=False)
             for depth, (inputs, outputs) in enumerate(pairwise(sizes))
         )
 
@@ -36,6 +36,13 @@ class Networks(nn.Module):
         for weight in self.weights if weights is None else weights:
             x = STEPS[self.activation][0](weight @ x)
         return x
+
+    def wake(self, x: Tensor) -> None:
+        """Flips the weights of each ReLU that is mostly off. Without a bias, one that is always off never learns."""
+        x = x.T
+        for weight in self.weights:
+            weight *= torch.where((weight @ x).mean(2, keepdim=True) < 0, -1, 1)
+            x = (weight @ x).relu_()
 
     @torch.inference_mode()
     def descend(self, x: Tensor, targets: Tensor, batches: Batches, start: int, stop: int, rate: float) -> None:

@@ -1,5 +1,11 @@
-"""Mutual information estimators."""
+"""Mutual information estimators, and the statistics of comparisons."""
 
-from pipeline.mi.paired import Estimate, estimate
+from typing import TYPE_CHECKING
+
+from pipeline.deferred import on_demand
+
+if TYPE_CHECKING:
+    from pipeline.mi.paired import Estimate, estimate
 
 __all__ = ["Estimate", "estimate"]
+__getattr__ = on_demand(Estimate="pipeline.mi.paired", estimate="pipeline.mi.paired")

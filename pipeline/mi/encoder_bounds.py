@@ -11,8 +11,10 @@ PRIOR_SHARES = (0.001, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0)
 
 @dataclass(frozen=True)
 class Bounds:
-    lower: float  # bits; cannot pass log2 of the number of examples
-    upper: Tensor  # bits, one for each of PRIOR_SHARES
+    """Each example's term, in bits. Their means are the bounds."""
+
+    lower: Tensor  # (examples,); cannot pass log2 of their number
+    upper: Tensor  # (PRIOR_SHARES, examples)
 
 
 def encoder_bounds(mean: Tensor, scale: Tensor, noise: Tensor) -> Bounds:
@@ -32,9 +34,9 @@ def encoder_bounds(mean: Tensor, scale: Tensor, noise: Tensor) -> Bounds:
     # Only the differences need float64, and exp is slow where it underflows.
     peak = log_p.fill_diagonal_(-math.inf).amax(1)
     rest = log_p.sub_(peak.unsqueeze(1)).float().clamp_(min=-60).exp_().sum(1).log() + peak
-    lower = float((own - torch.logaddexp(own, rest)).mean()) / math.log(2) + math.log2(len(z))  # InfoNCE
+    lower = (own - torch.logaddexp(own, rest)) / math.log(2) + math.log2(len(z))  # InfoNCE
 
     others = rest - math.log(len(z) - 1)
     shares = z.new_tensor(PRIOR_SHARES).unsqueeze(1)
     log_q = torch.logaddexp(shares.log() - 0.5 * z.square().sum(1), (1 - shares).log() + others)
-    return Bounds(lower, (own - log_q).mean(1) / math.log(2))
+    return Bounds(lower, (own - log_q) / math.log(2))

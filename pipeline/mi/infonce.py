@@ -9,9 +9,14 @@ from torch import Tensor
 SATURATION_MARGIN = 2.0  # bits. This close to log K, the bound reads at least 0.3 bit low
 
 
+def infonce_terms(scores: Tensor) -> Tensor:
+    """Each pair's log K - loss, in nats, from (..., K, K) scores whose diagonal holds the true pairs."""
+    return scores.log_softmax(-1).diagonal(dim1=-2, dim2=-1) + math.log(scores.shape[-1])
+
+
 def infonce(scores: Tensor) -> Tensor:
-    """log K - loss, in nats, from (..., K, K) scores whose diagonal holds the true pairs. At most log K."""
-    return scores.log_softmax(-1).diagonal(dim1=-2, dim2=-1).mean(-1) + math.log(scores.shape[-1])
+    """At most log K."""
+    return infonce_terms(scores).mean(-1)
 
 
 def is_saturated(bits: float, pairs: int) -> bool:
@@ -22,11 +27,17 @@ def dot(first: Tensor, second: Tensor) -> Tensor:
     return first @ second.mT
 
 
-def held_out_bits(first: Tensor, second: Tensor, pairs: int, score: Callable[[Tensor, Tensor], Tensor] = dot) -> Tensor:
-    """(members,) bits from paired rows of (members, n, size), over whole blocks of K = `pairs`."""
+def held_out_terms(
+    first: Tensor, second: Tensor, pairs: int, score: Callable[[Tensor, Tensor], Tensor] = dot
+) -> Tensor:
+    """(members, rows) bits from paired rows of (members, n, size), over whole blocks of K = `pairs`."""
     starts = range(0, first.shape[1] - pairs + 1, pairs)
     blocks = [
-        [infonce(score(a[start : start + pairs], b[start : start + pairs])) for start in starts]
+        [infonce_terms(score(a[start : start + pairs], b[start : start + pairs])) for start in starts]
         for a, b in zip(first, second)
     ]
-    return torch.stack([torch.stack(member).mean() for member in blocks]) / math.log(2)
+    return torch.stack([torch.cat(member) for member in blocks]) / math.log(2)
+
+
+def held_out_bits(first: Tensor, second: Tensor, pairs: int, score: Callable[[Tensor, Tensor], Tensor] = dot) -> Tensor:
+    return held_out_terms(first, second, pairs, score).mean(1)

@@ -1,15 +1,13 @@
-"""What a report is made of, and how its numbers are written."""
+"""What a report is made of."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import pandas as pd
-
 from pipeline.deferred import Code
-from pipeline.report.verdicts import Verdict
+from pipeline.report.numbers import finite, signed
+from pipeline.report.verdicts import Judgement, Verdict
 
 TITLE = "Information in neural networks"
 Drawing = Callable[[], Any]  # gives a matplotlib figure
@@ -25,14 +23,32 @@ class Drawings:
         return partial(partial, Code(f"{self.module}:{name}"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Claim:
+    """An entry of claims.json."""
+
     id: str
     study: str
     claim: str
+    published: str
     measured: str
+    deciding: str  # the one difference on which the verdict turns
     verdict: Verdict
+    reason: str
     rule: str
+    control: str  # what the same rule says where the claim should not hold
+    figure: str
+    first_page: bool  # not if it holds almost by construction, or is of generated data
+    gaps: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: Sequence[str]
+    rows: list[Sequence[Any]]  # of text, numbers and `numbers.Shown`
+    text_columns: int
+    widths: Sequence[float]
 
 
 @dataclass
@@ -44,6 +60,7 @@ class Section:
     blocks: list[dict[str, Any]] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
     figures: dict[str, Drawing] = field(default_factory=dict)
+    tables: dict[str, Table] = field(default_factory=dict)
 
     def heading(self, text: str) -> None:
         self.blocks.append({"kind": "heading", "text": text})
@@ -55,38 +72,68 @@ class Section:
         self.blocks.append({"kind": "list", "items": list(items)})
 
     def figure(self, name: str, draw: Drawing, caption: str) -> None:
-        self.figures[f"{self.study}-{name}"] = draw
-        self.blocks.append({"kind": "figure", "path": f"figures/{self.study}-{name}.pdf", "caption": caption})
+        self.figures[self._full(name)] = draw
+        self.blocks.append({"kind": "figure", "name": self._full(name), "caption": caption})
 
-    def table(self, caption: str, header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> None:
-        cells = [[str(cell) for cell in row] for row in rows]
-        self.blocks.append(
-            {"kind": "table", "caption": caption, "header": header, "rows": cells, "text_columns": text_columns}
+    def table(
+        self,
+        name: str,
+        caption: str,
+        header: Sequence[str],
+        rows: Iterable[Sequence[Any]],
+        text_columns: int = 1,
+        widths: Sequence[float] = (),
+    ) -> None:
+        """A table with `widths` is all text, and fills the page. A column of width 0 takes what it needs."""
+        table = Table(caption, header, list(rows), len(widths) or text_columns, widths)
+        self.tables[self._full(name)] = table
+        cells = [[str(cell) for cell in row] for row in table.rows]
+        self.blocks.append({"kind": "table", **vars(table), "rows": cells})
+
+    def claim(
+        self,
+        name: str,
+        claim: str,
+        judgement: Judgement,
+        *,
+        measured: str,
+        rule: str,
+        figure: str,
+        published: str = "",
+        deciding: str = "",
+        control: tuple[str, Judgement] | None = None,
+        first_page: bool = True,
+    ) -> None:
+        """A rule that passes its `control`, which is named by its first part, supports nothing."""
+        verdict, reason = judgement.verdict, judgement.reason
+        if control and verdict == control[1].verdict == "supported":
+            verdict, reason = "inconclusive", f"The rule also passes its control: {control[0]}."
+        if gap := judgement.deciding:
+            deciding = deciding or f"{signed(gap.outcomes, gap.unit)}: {gap.what}"
+            if verdict == "inconclusive" and not gap.outcomes.interval.low <= 0 <= gap.outcomes.interval.high:
+                deciding += f". {reason}"  # as the interval alone would seem to decide
+        gaps = [
+            {"what": gap.what, "unit": "fraction" if gap.unit == "points" else gap.unit}
+            | {end: finite(getattr(gap.outcomes.interval, end)) for end in ("mean", "low", "high")}
+            for gap in judgement.gaps
+        ]
+        self.claims.append(
+            Claim(
+                id=self._full(name),
+                study=self.study,
+                claim=claim,
+                published=published,
+                measured=measured,
+                deciding=deciding or measured,
+                verdict=verdict,
+                reason=reason,
+                rule=rule,
+                control=f"{control[0]}: {control[1].verdict}" if control else "",
+                figure=self._full(figure),
+                first_page=first_page,
+                gaps=gaps,
+            )
         )
 
-    def claim(self, name: str, claim: str, measured: str, verdict: Verdict, rule: str) -> None:
-        self.claims.append(Claim(f"{self.study}-{name}", self.study, claim, measured, verdict, rule))
-
-
-def spread(values: Any, digits: int = 2, unit: str = "") -> str:
-    """Mean ± standard deviation over seeds."""
-    values = pd.Series(values, dtype=float)
-    if values.empty or values.isna().any():
-        return "–"
-    return number(values.mean(), digits) + (f" ± {number(values.std(), digits)}" if len(values) > 1 else "") + unit
-
-
-def percent(values: Any, digits: int = 1) -> str:
-    return spread(pd.Series(values, dtype=float) * 100, digits, "%")
-
-
-def number(value: float, digits: int = 2) -> str:
-    return f"{value:z,.{digits}f}".replace("-", "−") if math.isfinite(value) else "–"
-
-
-def words(name: str) -> str:
-    return {"vib": "VIB", "none": "no regulariser", "ei_parts": "EI_parts"}.get(name, name.replace("_", " "))
-
-
-def label(setting: str) -> str:
-    return setting.removesuffix(".0")
+    def _full(self, name: str) -> str:
+        return f"{self.study}-{name}" if self.study else name

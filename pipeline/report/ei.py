@@ -1,18 +1,24 @@
-"""The EI section: its text and tables."""
+"""The EI section: its answer, text and tables."""
 
 import math
 from typing import Any
 
 import pandas as pd
 
+from pipeline.data.source import listed
 from pipeline.ei.settings import Settings
 from pipeline.report import ei_claims as claims
-from pipeline.report.document import Drawings, Section, number, percent, spread
+from pipeline.report.chance import nothing_learned
+from pipeline.report.document import Drawings, Section
+from pipeline.report.ei_measures import final, per_seed
+from pipeline.report.numbers import number, percent, shown, signed
 from pipeline.results import Results
+from pipeline.scores import Scores
 from pipeline.seeds import whole_settings
 
 figures = Drawings("pipeline.report.ei_figures")
-PLANES_A_FIGURE = 9
+NETWORKS_A_FIGURE = 4
+LISTED = 20
 
 
 def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Section:
@@ -20,8 +26,10 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     opening = (
         "A layer's inputs are forced to be independent and uniform, and inputs and outputs are cut into "
         f"{settings.bins} bins. EI is the mutual information between the two vectors. EI_parts sums it over single "
-        "edges, and sensitivity does so with the other inputs at 0; both are exact. Degeneracy is sensitivity less EI, "
-        f"and φ is EI less EI_parts. ReLU outputs past 1 are {'clipped' if settings.overflow == 'clip' else 'dropped'}."
+        "edges, and sensitivity does so with the other inputs at 0; both are exact. Degeneracy is sensitivity less "
+        "EI, and φ is EI less EI_parts. ReLU outputs past 1 are "
+        f"{'clipped' if settings.overflow == 'clip' else 'dropped'}. A small weight does not carry its output out of "
+        "one bin, so an untrained layer's sensitivity near 0 shows the bins' limit, not the layer."
     )
     if about["own"]:
         opening += (
@@ -39,12 +47,9 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
         out.figure("manifold", figures.manifold(grid), caption)
     table = whole_settings(tables.main, ["network", "activation"]) if len(tables.main) else tables.main
     if len(table):
-        _networks(
-            out,
-            table.merge(tables["networks"], "left", "network"),
-            tables,
-            about["datasets"]["small"] if about["own"] else None,
-        )
+        table = table.merge(tables["networks"], "left", "network")
+        _training(out, tables.scores, table, _departures(settings, table))
+        _claims_and_diagnostics(out, table[table["activation"] == "sigmoid"], tables)
     return out
 
 
@@ -57,132 +62,173 @@ def _edges(out: Section, curves: pd.DataFrame, peaks: pd.DataFrame) -> None:
         "whether overflow is clipped, or dropped as in the paper's code.",
     )
     out.table(
-        "The weight at which an edge's EI peaks, with that EI in bits.",
-        ["Activation", "Overflow", "Claimed", *(f"{bins} bins" for bins in peaks["bins"].unique())],
+        "peaks",
+        "The weight at which an edge's EI peaks. With few bins the curve ripples, and its top is that of a ripple.",
+        ["Activation", "Claimed", "Fine bins", *(f"{bins} bins" for bins in peaks["bins"].unique())],
         [
-            [activation, overflow, number(claims.CLAIMED_PEAKS[activation])]
-            + [f"{row.peak_weight:.2f} ({row.peak_ei:.2f})" for row in rows.itertuples()]
-            for (activation, overflow), rows in peaks.groupby(["activation", "overflow"], sort=False)
+            [
+                activation,
+                *(
+                    f"{weight:.2f}"
+                    for weight in (
+                        claims.CLAIMED_PEAKS[activation],
+                        rows["fine_peak_weight"].iloc[0],
+                        *rows["peak_weight"],
+                    )
+                ),
+            ]
+            for activation, rows in peaks[peaks["overflow"] == "clip"].groupby("activation", sort=False)
         ],
-        text_columns=2,
     )
     claims.judge_peaks(out, peaks)
 
 
-def _networks(out: Section, table: pd.DataFrame, tables: Results, own_data: dict[str, Any] | None) -> None:
-    cases = {
-        f"{network}, {activation}": rows
-        for (network, activation), rows in table.groupby(["network", "activation"], sort=False)
-    }
-    sigmoid = table[table["activation"] == "sigmoid"]
-    main = dict(list(sigmoid[sigmoid["role"] == "main"].groupby("network", sort=False)))
-    watched = list(main.values())[-1] if main else next(iter(cases.values()))
-    out.answer = (own_data and _failure_to_learn(watched, own_data)) or _largest_change(watched)
+def _departures(settings: Settings, table: pd.DataFrame) -> str:
+    """From the paper's training."""
+    found = []
+    if settings.relu_training == "alive" and (table["activation"] == "relu").any():
+        found.append("ReLU units start switched on and learn at a tenth of the rate, as they otherwise die")
+    for name, rows in table[table["role"] != "control"].groupby("network", sort=False):
+        if (scale := rows["initial_scale"].iloc[0]) != 1:
+            found.append(f"{name} starts from weights {scale:g} times as large")
+        if rows["dataset"].iloc[0] == "small" and rows["role"].iloc[0] == "main" and rows["step"].max() != 250_000:
+            found.append(f"{name} takes {rows['step'].max():,} updates, where the paper's MNIST networks take 250,000")
+    return f" Departures from the paper: {'; '.join(found)}." if found else ""
 
+
+def _by_network(table: pd.DataFrame, role: str) -> claims.Cases:
+    return dict(list(table[table["role"] == role].groupby("network", sort=False)))
+
+
+def _training(out: Section, scores: Scores, table: pd.DataFrame, departures: str) -> None:
+    sigmoid, kept = table[table["activation"] == "sigmoid"], table["learned"] | table["shuffled"]
+    first = next(iter(table.groupby(["network", "activation"], sort=False)))[1]
+    watched = [first, *_by_network(sigmoid, "main").values()][-1]
+    out.answer = _answer(scores, watched, sigmoid[sigmoid["network"] == f"{watched['network'].iloc[0]}-shuffled"])
     out.heading("Through training")
-    out.paragraph(out.answer)
-    # A figure for each main network, and one for all the others.
+    text = f"The networks have no biases, and learn by plain SGD on the squared error.{departures}"
+    if len(failed := table.loc[~kept, ["network", "activation", "seed"]].drop_duplicates()):
+        names = [f"{network} {activation} seed {seed}" for network, activation, seed in failed.to_numpy()]
+        text += f" These did not learn, and are in no mean, table or figure: {listed(names, LISTED)}."
+        if watched["learned"].any():
+            out.answer += f" Left out, as they did not learn: {listed(names, 3)}."
+    out.paragraph(f"{text} results/ei/networks.safetensors has every trained network.")
+
+    # Each main network beside its control, and then the other depths.
     groups: dict[str, claims.Cases] = {}
-    for title, rows in cases.items():
-        groups.setdefault(rows["network"].iloc[0] if rows["role"].iloc[0] == "main" else "", {})[title] = rows
-    for count, (network, shown) in enumerate(groups.items(), 1):
-        caption = (
-            "Loss above EI. Other depths, and a control on shuffled labels: what EI does there owes nothing to the "
-            "task."
-        )
-        if network:
-            caption = f"Loss above EI, for {network}. Compare where the loss falls with where each layer's EI moves."
-        out.figure(f"training-{count}", figures.training(shown), caption)
-    titles = list(cases)
-    for start in range(0, len(titles), PLANES_A_FIGURE):
-        out.figure(
-            f"planes-{start // PLANES_A_FIGURE + 1}",
-            figures.causal_planes({title: cases[title] for title in titles[start : start + PLANES_A_FIGURE]}),
-            "The causal plane of degeneracy and sensitivity, turned by 45° so that the line EI = 0 lies flat. "
-            "Each path is "
-            "one layer of one seed, and its mark is the end of training. Look for layers that part ways.",
-        )
-    _final_table(out, cases, table)
-    if not main:
+    for (network, activation), rows in table[kept].groupby(["network", "activation"], sort=False):
+        group = network.removesuffix("-shuffled") if rows["role"].iloc[0] in ("main", "control") else ""
+        groups.setdefault(group, {})[f"{network}, {activation}"] = rows
+    parts = [
+        dict(list(cases.items())[start : start + NETWORKS_A_FIGURE])
+        for _, cases in sorted(groups.items(), key=lambda group: (group[0] != watched["network"].iloc[0], not group[0]))
+        for start in range(0, len(cases), NETWORKS_A_FIGURE)
+    ]
+    for count, cases in enumerate(parts, 1):
+        caption = "Loss and EI, from the first checkpoint on."
+        if count == 1:
+            caption += (
+                " Compare where the loss falls with where each layer's EI moves; what EI does on shuffled labels owes "
+                "nothing to the task. In this study, bands are 95% intervals over seeds."
+            )
+        out.figure(f"training-{count}", figures.training(scores, cases), caption)
+    for count, cases in enumerate(parts, 1):
+        caption = "The causal plane, as it is and turned by 45°."
+        if count == 1:
+            caption += (
+                " Paths lie close to the line EI = 0, so turning that line flat shows how they leave it. Each path is "
+                "one layer of one seed, and its mark is the end of training."
+            )
+        out.figure(f"planes-{count}", figures.causal_planes(cases), caption)
+    if parts:
+        _final_table(out, scores, {title: rows for cases in parts for title, rows in cases.items()}, table[kept])
+
+
+def _claims_and_diagnostics(out: Section, sigmoid: pd.DataFrame, tables: Results) -> None:
+    if not (main := _by_network(sigmoid, "main")):
         return
-    claims.judge_training(out, sigmoid)
-    out.heading("The whole and its parts")
+    controls = {name.removesuffix("-shuffled"): rows for name, rows in _by_network(sigmoid, "control").items()}
+    claims.judge_moves(out, main, controls)
+    claims.judge_flat(out, main)
+    first_on = {rows["dataset"].iloc[0]: name for name, rows in reversed(main.items())}
+    if {"iris", "small"} <= first_on.keys():
+        claims.judge_apart(out, {first_on[dataset]: main[first_on[dataset]] for dataset in ("small", "iris")})
+    pair = dict(case for role in ("deeper", "shallower") for case in list(_by_network(sigmoid, role).items())[:1])
+    if len(pair) == 2 and len({rows["dataset"].iloc[0] for rows in pair.values()}) == 1:
+        claims.judge_redundant(out, pair)
+    claims.judge_ablation(out, tables.scores, main)
+
+    if not (learned := {name: rows[rows["learned"]] for name, rows in main.items() if rows["learned"].any()}):
+        return
+    out.heading("The whole, its parts and its edges")
     out.figure(
         "parts",
-        figures.parts(main),
+        figures.parts(tables.scores, learned),
         "Where φ is positive, a layer's inputs act jointly beyond what its edges carry one by one. Where it is "
         "negative, edges repeat each other.",
     )
-
-    def of_main(name: str) -> claims.Cases:
-        return {
-            network: rows
-            for network, rows in tables[name].query("activation == 'sigmoid'").groupby("network", sort=False)
-            if network in main
-        }
-
-    if resolved := {name: rows for name, rows in of_main("convergence").items() if rows["ei"].notna().all()}:
+    counts = {
+        name: final(rows)[["network", "activation", "seed"]].merge(tables["convergence"])
+        for name, rows in learned.items()
+    }
+    if resolved := {name: rows for name, rows in counts.items() if rows["ei"].notna().all()}:
         out.figure(
             "convergence",
-            figures.convergence(resolved),
+            figures.convergence(tables.scores, resolved),
             "Plain counting on a trained layer, less the EI from nested sampling. Counting stays high until the "
-            "samples far "
-            "outnumber the input cells. The paper's extrapolation, A/s^α + C, is fitted to the last three counts.",
+            "samples far outnumber the input cells. The paper's extrapolation, A/s^α + C, is fitted to the last three "
+            "counts.",
         )
-    out.heading("Which edges matter")
     out.figure(
         "ablation",
-        figures.ablation(of_main("ablation")),
-        "Edges are cut in falling order of each ranking. The ranking whose curve drops first finds the edges "
-        "that matter.",
-    )
-    claims.judge_ablation(out, of_main("ablation"))
-
-
-def _failure_to_learn(rows: pd.DataFrame, data: dict[str, Any]) -> str | None:
-    """Unless the network beats the commonest class by two standard errors of the test split."""
-    accuracy = rows.loc[(rows["step"] == rows["step"].max()) & (rows["layer"] == 1), "test_accuracy"]
-    guess = data["commonest_share"]
-    if accuracy.mean() > guess + 2 * math.sqrt(guess * (1 - guess) / data["examples"]["test"]):
-        return None
-    return (
-        f"The {rows['network'].iloc[0]} network did not learn: {percent(accuracy)} test accuracy from its "
-        f"{data['shape'][0]} inputs, where always guessing the commonest class gives {guess:.1%}. So its EI says "
-        "nothing about this task."
+        figures.ablation(tables.scores, {name: final(rows) for name, rows in learned.items()}, tables["ablation"]),
+        "Accuracy once the top edges of each ranking are cut: one at a time from each layer's top tenth, which the "
+        "verdict uses, and together, which soon leaves nothing to compare. The lowest ranking finds the edges that "
+        "matter.",
     )
 
 
-def _largest_change(rows: pd.DataFrame) -> str:
-    start, end = (rows[rows["step"] == step].set_index(["layer", "seed"]) for step in (0, rows["step"].max()))
-    change = (end["ei"] - start["ei"]).groupby("layer").mean(skipna=False).dropna()
-    network = (
-        f"{rows['network'].iloc[0]} network ({rows['activation'].iloc[0]}, {percent(end.loc[1, 'test_accuracy'])} "
-        "test accuracy)"
-    )
-    if change.empty:
-        return f"Whole EI cannot be resolved for the {network}; its exact measures are in the tables."
-    layer = change.abs().idxmax()
-    return (
-        f"Watch layer {layer} of the {network}. Its EI moves most, from {spread(start.loc[layer, 'ei'], 1)} to "
-        f"{spread(end.loc[layer, 'ei'], 1)} bits, and its sensitivity from "
-        f"{spread(start.loc[layer, 'sensitivity'], 0)} to {spread(end.loc[layer, 'sensitivity'], 0)}."
-    )
+def _answer(scores: Scores, rows: pd.DataFrame, control: pd.DataFrame) -> str:
+    network = f"the {rows['network'].iloc[0]} network ({rows['activation'].iloc[0]})"
+    if not rows["learned"].any():
+        if scores.beats_chance(final(rows), "test_accuracy"):
+            return f"The training of {network} hardly lowered its loss. Raise its steps in ei.networks."
+        failure = nothing_learned(scores, final(rows), "test_accuracy", network)
+        return f"{failure} The EI of a network that did not learn says nothing about this task."
+    rows = rows[rows["learned"]]
+    accuracy = f"Its test accuracy is {percent(scores.of(final(rows), 'test_accuracy'))}."
+
+    def change(side: pd.DataFrame, layer: int) -> Any:
+        return per_seed(side[side["layer"] == layer], lambda run: run["ei"].iloc[-1] - run["ei"].iloc[0])
+
+    changes = {layer: found for layer in rows["layer"].unique() if math.isfinite((found := change(rows, layer)).mean)}
+    if not changes:
+        return f"Whole EI cannot be resolved for {network}; its exact measures are in the tables. {accuracy}"
+    # Of the changes that stand clear of zero, if any do.
+    layer = max(changes, key=lambda n: (changes[n].interval.low * changes[n].interval.high > 0, abs(changes[n].mean)))
+    answer = f"Watch layer {layer} of {network}: training changes its EI by {signed(changes[layer], 'bits')}"
+    if len(control):
+        answer += f", against {signed(change(control, layer), 'bits')} on shuffled labels"
+    if not changes[layer].interval.low * changes[layer].interval.high > 0:
+        answer += ". No layer's change is clear of the seeds' noise: add seeds"
+    return f"{answer}. {accuracy}"
 
 
-def _final_table(out: Section, cases: claims.Cases, table: pd.DataFrame) -> None:
+def _final_table(out: Section, scores: Scores, cases: claims.Cases, table: pd.DataFrame) -> None:
     lines = []
     for title, rows in cases.items():
-        for layer, last in rows[rows["step"] == rows["step"].max()].groupby("layer"):
-            names = [title, percent(last["test_accuracy"])] if layer == 1 else ["", ""]
+        for layer in rows["layer"].unique():
+            last = final(rows, layer)
+            accuracy = percent(scores.of(last, "test_accuracy"), 0) if layer == 1 else ""
             shape = f"{layer}: {last['inputs'].iloc[0]}→{last['outputs'].iloc[0]}"
-            measures = [spread(last[name]) for name in ("ei_parts", "sensitivity", "degeneracy")]
-            lines.append([*names, shape, spread(last["ei"]), number(last["ei_stderr"].max(), 3), *measures])
+            ei, *others = (shown(scores.of(last, name), 1) for name in ("ei", "ei_parts", "sensitivity", "degeneracy"))
+            lines.append([title, shape, accuracy, ei, number(last["ei_stderr"].max(), 3), *others])
     out.table(
-        "Every layer after training, in bits. ± is the spread over seeds; SE is the largest standard error of "
-        "one seed's EI.",
-        ["Network", "Test accuracy", "Layer", "EI", "SE", "EI_parts", "Sensitivity", "Degeneracy"],
+        "layers",
+        "Every layer after training, in bits. SE is the largest standard error of one seed's EI.",
+        ["Network", "Layer", "Test accuracy", "EI", "SE", "EI_parts", "Sensitivity", "Degeneracy"],
         lines,
-        text_columns=3,
+        text_columns=2,
     )
     if len(missing := table["missing"].dropna()):
         out.paragraph(

@@ -1,145 +1,195 @@
-"""The EI paper's claims, each turned into a figure for every seed and a rule."""
+"""The EI paper's claims, each as differences over seeds. A network is its rows of results/ei.csv."""
 
 import math
-from collections.abc import Callable
-from itertools import combinations
 
-import numpy as np
 import pandas as pd
 
-from pipeline.report.document import Section, percent, spread
-from pipeline.report.verdicts import all_of, exceeds
+from pipeline.ei.settings import FINE_STEP, ablation_outcome
+from pipeline.mi.intervals import Outcomes
+from pipeline.report import ei_measures as measures
+from pipeline.report.document import Section
+from pipeline.report.ei_measures import OVERFIT_RISE, final, per_seed
+from pipeline.report.numbers import percent, shown
+from pipeline.report.verdicts import Gap, Judgement, judge
+from pipeline.scores import Scores
 
-Cases = dict[str, pd.DataFrame]  # the rows of results/ei.csv, by network or by network and activation
+Cases = dict[str, pd.DataFrame]  # by network, or by network and activation
 CLAIMED_PEAKS = {"sigmoid": math.e, "tanh": 1 / math.tanh(1), "relu": 1.0}
+PEAK_NAMES = {"sigmoid": "e = 2.72", "tanh": "coth 1 = 1.31", "relu": "1"}
 PEAK_TOLERANCE = 0.1
-OVERFIT_RISE = 1.05
+FLAT, HARDLY = 0.1, 0.25  # shares of a speed, and of a distance
+EDGE_BITS = "bits an edge"
+
+
+def _judge_peak(found: float, claimed: float) -> Judgement:
+    if abs(found / claimed - 1) <= PEAK_TOLERANCE:
+        return Judgement("supported", f"The peak is exact, and within {PEAK_TOLERANCE:.0%} of the claimed weight.")
+    return Judgement("not supported", f"The peak is exact, and not within {PEAK_TOLERANCE:.0%} of the claimed weight.")
 
 
 def judge_peaks(out: Section, peaks: pd.DataFrame) -> None:
-    for activation, name in (("sigmoid", "e"), ("tanh", "coth 1"), ("relu", "1")):
+    names = list(CLAIMED_PEAKS)
+    for activation, other in zip(names, [*names[1:], names[1]]):
         rows = peaks[(peaks["activation"] == activation) & (peaks["overflow"] == "clip")]
-        close = ((rows["peak_weight"] / CLAIMED_PEAKS[activation] - 1).abs() <= PEAK_TOLERANCE).all()
+        fine, rippled = rows["fine_peak_weight"].iloc[0], rows["peak_weight"]
+        exact = f"{fine:.2f}, exact to {FINE_STEP:g}, with fine bins"
         out.claim(
             f"peak-{activation}",
-            f"A {activation} edge's EI peaks at weight {name}, at any bins",
-            ", ".join(f"{weight:.2f}" for weight in rows["peak_weight"])
-            + " at "
-            + ", ".join(map(str, rows["bins"]))
-            + " bins",
-            "not supported" if not close else "supported" if len(rows) > 1 else "inconclusive",
-            f"The exact peak lies within {PEAK_TOLERANCE:.0%} of the claimed weight at each of two or more bin counts.",
+            f"A {activation} edge's EI peaks at a fixed weight",
+            _judge_peak(fine, CLAIMED_PEAKS[activation]),
+            published=PEAK_NAMES[activation],
+            measured=f"{exact}; the ripple of {', '.join(map(str, rows['bins']))} bins puts the top at "
+            + ", ".join(f"{weight:.2f}" for weight in rippled),
+            deciding=exact,
+            rule=f"In the limit of fine bins, the peak lies within {PEAK_TOLERANCE:.0%} of the claimed weight.",
+            figure="edges",
+            control=(f"the weight claimed for {other}", _judge_peak(fine, CLAIMED_PEAKS[other])),
+            first_page=activation != "relu",  # it is the identity there
         )
 
 
-def per_seed(rows: pd.DataFrame, figure: Callable[[pd.DataFrame], float]) -> pd.Series:
-    return pd.Series([figure(run) for _, run in rows.groupby("seed")], dtype=float)
+def _obstacle(cases: Cases, needs_ei: bool = True) -> str:
+    if failed := [name for name, rows in cases.items() if not rows["learned"].all()]:
+        return (
+            f"Not every seed of {', '.join(failed)} learned. In ei.networks, raise its steps or its initial_scale, or "
+            "widen it; or check that the inputs say anything of the label."
+        )
+    if needs_ei and (wide := [name for name, rows in cases.items() if rows["ei"].isna().any()]):
+        return f"Whole EI cannot be resolved in every layer of {', '.join(wide)}. Narrow its layers in ei.networks."
+    return ""
 
 
-def _intervals(run: pd.DataFrame) -> pd.DataFrame:
-    """Between checkpoints: updates, the fall of the train loss, and the EI moved beyond its noise."""
-    ei, error = (run.pivot(index="step", columns="layer", values=name).dropna(axis=1) for name in ("ei", "ei_stderr"))
-    moved = (ei.diff().abs() - 2 * np.hypot(error, error.shift())).clip(lower=0).sum(axis=1, min_count=1)
-    loss = run.groupby("step")["train_loss"].first()
-    return pd.DataFrame({"updates": loss.index.diff(), "fall": -loss.diff(), "moved": moved}).iloc[1:]
+def judge_moves(out: Section, main: Cases, controls: Cases) -> None:
+    """`controls` are the same networks on shuffled labels, under the same names."""
+    judged = {name: rows for name, rows in main.items() if name in controls} or main
 
+    def gaps(networks: Cases, turn: int) -> list[Gap]:
+        """Each seed is set against the control's seed that is `turn` further on."""
+        found = []
+        for name, rows in networks.items():
+            share = per_seed(rows, measures.share_in_fast_half)
+            found.append(Gap(f"{name}'s share in the faster half, over a half", share - 0.5))
+            if name in controls:
+                runs, others = ([run for _, run in side.groupby("seed")] for side in (rows, controls[name]))
+                beyond = [
+                    measures.moved_in_fast_half(run, run) - measures.moved_in_fast_half(other, run)
+                    for run, other in zip(runs, [*others[turn:], *others[:turn]])
+                ]
+                found.append(
+                    Gap(f"{name}'s movement beyond that on shuffled labels", Outcomes.of_seeds(beyond), "bits")
+                )
+        return found
 
-def _moved_in_fast_half(run: pd.DataFrame) -> float:
-    """The share of all EI movement that falls in the half of the updates in which the loss falls fastest."""
-    steps = _intervals(run).eval("speed = fall / updates").sort_values("speed", ascending=False)
-    if not steps["moved"].sum() > 0:
-        return math.nan
-    updates, moved = (np.append(0, steps[name].cumsum() / steps[name].sum()) for name in ("updates", "moved"))
-    return float(np.interp(0.5, updates, moved))
-
-
-def _speed_while_overfitting(run: pd.DataFrame) -> float:
-    """EI moved an update after the test loss is lowest, relative to before. NaN if it never rises again."""
-    loss, steps = run.groupby("step")["test_loss"].first(), _intervals(run)
-    before, after = steps[steps.index <= loss.idxmin()].sum(), steps[steps.index > loss.idxmin()].sum()
-    if loss.iloc[-1] < OVERFIT_RISE * loss.min() or not before["moved"] > 0:
-        return math.nan
-    return (after["moved"] / after["updates"]) / (before["moved"] / before["updates"])
-
-
-def displacements(run: pd.DataFrame) -> np.ndarray:
-    """(layers, 2): from start to end in the causal plane."""
-    start, end = (run[run["step"] == step][["degeneracy", "sensitivity"]].to_numpy() for step in (0, run["step"].max()))
-    return end - start
-
-
-def _spread_of_layers(run: pd.DataFrame) -> float:
-    return float(np.mean([math.dist(*pair) for pair in combinations(displacements(run), 2)]))
-
-
-def judge_training(out: Section, sigmoid: pd.DataFrame) -> None:
-    """From the rows of the networks with sigmoids."""
-
-    def networks(role: str) -> Cases:
-        return dict(list(sigmoid[sigmoid["role"] == role].groupby("network", sort=False)))
-
-    main = networks("main")
-    fast = {name: per_seed(rows, _moved_in_fast_half) for name, rows in main.items()}
+    lacking = "" if judged.keys() <= controls.keys() else "It needs shuffled labels: set control: true in ei.networks."
+    shuffled = {name: controls[name] for name in judged if name in controls}
     out.claim(
         "moves",
         "EI moves most where the loss falls fastest",
-        "; ".join(f"{name} {percent(share, 0)}" for name, share in fast.items()) + " of it in the faster half",
-        all_of(exceeds(share, 0.5) for share in fast.values()),
-        "In each main sigmoid network, the half of the updates with the fastest fall of the train loss holds more than "
-        "half of the layers' change in EI, counting only change beyond two standard errors.",
+        judge(gaps(judged, 0), _obstacle(judged) or lacking),
+        published="it does",
+        measured="; ".join(
+            f"{name} {percent(per_seed(rows, measures.share_in_fast_half), 0)}" for name, rows in judged.items()
+        )
+        + " of it in the faster half",
+        rule="In each main sigmoid network, the half of the updates with the fastest fall of the train loss holds "
+        "most of the change in EI, and more than the same updates hold on shuffled labels. Only change beyond two "
+        "standard errors counts.",
+        figure="training-1",
+        control=("shuffled labels", judge(gaps(shuffled, 1))) if shuffled else None,
     )
-    speeds = {name: per_seed(rows, _speed_while_overfitting) for name, rows in main.items()}
-    speeds = {name: speed for name, speed in speeds.items() if speed.notna().all()}
+
+
+def judge_flat(out: Section, main: Cases) -> None:
+    speeds = {name: per_seed(rows, measures.speed_while_overfitting) for name, rows in main.items()}
+    speeds = {name: speed for name, speed in speeds.items() if math.isfinite(speed.mean)}
+    none = "No main network overfits in every seed. Raise its steps in ei.networks, or lower ei.examples."
     out.claim(
         "flat",
         "EI is flat during overfitting",
-        "; ".join(f"{name} moves at {percent(speed, 0)} of its earlier speed" for name, speed in speeds.items())
+        judge(
+            [
+                Gap(f"a tenth of {name}'s earlier speed less its later one", FLAT - speed)
+                for name, speed in speeds.items()
+            ],
+            _obstacle(main) or ("" if speeds else none),
+        ),
+        published="it is",
+        measured="; ".join(
+            f"{name} moves at {percent(speed, 0)} of its earlier speed" for name, speed in speeds.items()
+        )
         or "no main network overfits in every seed",
-        all_of(exceeds(0.1, speed) for speed in speeds.values()),
-        f"In the main sigmoid networks whose test loss ends {OVERFIT_RISE - 1:.0%} or more above its minimum in "
-        "every seed, "
-        "EI moves under a tenth as fast after that minimum as before it.",
+        rule=f"In the main sigmoid networks whose test loss ends {OVERFIT_RISE - 1:.0%} or more above its minimum in "
+        "every seed, EI moves under a tenth as fast after that minimum as before it.",
+        figure="training-1",
     )
-    first_on = {rows["dataset"].iloc[0]: rows for rows in reversed(main.values())}
-    if {"iris", "small"} <= first_on.keys():
-        mnist, iris = (per_seed(first_on[dataset], _spread_of_layers) for dataset in ("small", "iris"))
-        out.claim(
-            "apart",
-            "Layers part ways more on MNIST than on Iris",
-            f"{spread(mnist, 1)} bits apart against {spread(iris, 1)}",
-            exceeds(mnist, iris),
-            "The mean distance between the layers' displacements in the causal plane is larger on MNIST. Its first "
-            "layer has many more edges, which this does not correct for.",
-        )
-    deep, shallow = (next(iter(networks(role).values()), None) for role in ("deeper", "shallower"))
-    if deep is not None and shallow is not None and deep["dataset"].iloc[0] == shallow["dataset"].iloc[0]:
-        inner = per_seed(deep, lambda run: np.linalg.norm(displacements(run)[1:-1], axis=1).mean())
-        needed = per_seed(shallow, lambda run: np.linalg.norm(displacements(run), axis=1).min())
-        accuracy, reference = (rows.groupby("seed")["test_accuracy"].last() for rows in (deep, shallow))
-        out.claim(
-            "redundant",
-            "Redundant layers hardly move",
-            f"inner layers move {spread(inner, 1)} bits, shallow ones ≥ {spread(needed, 1)}; deep accuracy "
-            f"{percent(accuracy, 0)}",
-            exceeds(needed / 4, inner) if accuracy.min() >= 0.8 * reference.mean() else "inconclusive",
-            "The deep network's inner layers move, on average, under a quarter as far in the causal plane as the "
-            "shallow "
-            "network's least-moved layer. Inconclusive unless every deep seed reaches 80% of the shallow accuracy.",
-        )
 
 
-def judge_ablation(out: Section, cases: Cases) -> None:
+def judge_apart(out: Section, pair: Cases) -> None:
+    """`pair` is the network on MNIST, and then that on Iris."""
+    mnist, iris = (per_seed(rows, measures.spread_of_layers) for rows in pair.values())
+    out.claim(
+        "apart",
+        "Layers part ways more on MNIST than on Iris",
+        judge([Gap("MNIST less Iris", mnist - iris, EDGE_BITS)], _obstacle(pair)),
+        published="they do",
+        measured=f"{shown(mnist, 2, EDGE_BITS)} apart against {shown(iris)}",
+        rule="The mean distance between the layers' displacements in the causal plane is larger on MNIST. Each "
+        "displacement is divided by its layer's edges, since a larger layer moves further for its size alone.",
+        figure="planes-1",
+    )
+
+
+def judge_redundant(out: Section, pair: Cases) -> None:
+    """`pair` is the deeper network, and then the shallower one."""
+    deep, shallow = pair.values()
+    needed = per_seed(shallow, lambda run: measures.distances_moved(run).min())
+
+    def judged(layers: slice | list[int]) -> tuple[Outcomes, Judgement]:
+        moved = per_seed(deep, lambda run: measures.distances_moved(run)[layers].mean())
+        gap = Gap("a quarter of a needed layer's distance less theirs", needed * HARDLY - moved, EDGE_BITS)
+        return moved, judge([gap], _obstacle(pair))
+
+    inner, judgement = judged(slice(1, -1))
+    out.claim(
+        "redundant",
+        "Redundant layers hardly move",
+        judgement,
+        published="they hardly move",
+        measured=f"inner layers move {shown(inner, 2, EDGE_BITS)}, the shallow network's at least {shown(needed)}",
+        rule="For each edge, the deep network's inner layers move on average under a quarter as far in the causal "
+        "plane as the shallow network's least-moved layer.",
+        figure="planes-1",
+        control=("the deep network's first and last layers", judged([0, -1])[1]),
+    )
+
+
+def judge_ablation(out: Section, scores: Scores, main: Cases) -> None:
     left = {
-        name: rows[rows["share"] > 0].groupby(["ranking", "seed"])["accuracy"].mean() for name, rows in cases.items()
+        name: {by: scores.of(final(rows), ablation_outcome(by)) for by in ("ei_parts", "weight", "random")}
+        for name, rows in main.items()
     }
+
+    def gaps(ranking: str, rivals: tuple[str, ...]) -> list[Gap]:
+        return [
+            Gap(f"{name}'s accuracy left by {rival} less by EI", after[rival] - after[ranking])
+            for name, after in left.items()
+            for rival in rivals
+        ]
+
+    obstacle = _obstacle(main, needs_ei=False)
     out.claim(
         "ablation",
-        "The edges of most EI matter more than those of most weight",
-        "; ".join(
-            f"{name}: {percent(mean['ei_parts'], 0)} left by EI, {percent(mean['weight'], 0)} by weight"
-            for name, mean in left.items()
+        "Edges of most EI matter more than those of most weight",
+        judge(gaps("ei_parts", ("weight", "random")), obstacle),
+        published="they do",
+        measured="; ".join(
+            f"{name}: {percent(after['ei_parts'], 0)} left by EI, {percent(after['weight'], 0)} by weight, "
+            f"{percent(after['random'], 0)} at random"
+            for name, after in left.items()
         ),
-        all_of(exceeds(mean["weight"], mean["ei_parts"]) for mean in left.values()),
-        "In each main sigmoid network, accuracy averaged over the shares cut is higher when edges are cut by "
-        "weight than by their EI_parts.",
+        rule="In each main sigmoid network, cutting one of a layer's top tenth of edges by EI_parts leaves less "
+        "accuracy, on average, than one of its top tenth by weight, or a random one. Single cuts keep the network "
+        "well above chance.",
+        figure="ablation",
+        control=("a random ranking in EI's place", judge(gaps("random", ("weight",)), obstacle)),
     )

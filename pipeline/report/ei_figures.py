@@ -1,28 +1,44 @@
 """Figures of the EI study."""
 
-import pandas as pd
-from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+from typing import Any
 
-from pipeline.report.document import words
+import numpy as np
+import pandas as pd
+
+from pipeline.ei.settings import ablation_outcome
 from pipeline.report.ei_claims import Cases
-from pipeline.report.style import COLOURS, GREY, MARKERS, Axes, Figure, band, log_axis, panels, shared_legend, short
+from pipeline.report.numbers import words
+from pipeline.report.style import (
+    COLOURS,
+    GREY,
+    Axes,
+    Figure,
+    as_percent,
+    band,
+    log_axis,
+    panels,
+    series_style,
+    shared_legend,
+)
+from pipeline.scores import Scores, interval_table
+
+ZERO_LINE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 0.8}
 
 
 def edges(table: pd.DataFrame, claimed: dict[str, float]) -> Figure:
     groups = table.groupby(["activation", "overflow"], sort=False)
-    figure, axes = panels(len(groups), 4, sharey=True)
+    figure, axes = panels(len(groups), 4, 1.8)
     for ax, ((activation, overflow), rows) in zip(axes, groups):
         for series, (bins, curve) in enumerate(rows.groupby("bins")):
             ax.plot(curve["weight"], curve["ei"], color=COLOURS[series % 8], label=f"{bins} bins")
         ax.axvline(claimed[activation], color=GREY, linestyle=":", label="claimed peak")
-        ax.set(title=f"relu, {overflow}" if activation == "relu" else activation, xlabel="weight")
-    axes[0].set(ylabel="EI (bits)")
-    shared_legend(figure, axes[0])
+        ax.set(title=f"relu, {overflow}" if activation == "relu" else activation, xlabel="weight", ylabel="EI (bits)")
+    shared_legend(figure, axes)
     return figure
 
 
 def manifold(table: pd.DataFrame) -> Figure:
-    figure, axes = panels(3, height=1.95)
+    figure, axes = panels(3, height=1.8)
     for ax, name in zip(axes, ("ei", "sensitivity", "degeneracy")):
         grid = table.pivot(index="weight_b", columns="weight_a", values=name)
         reach = 1.0 * grid.columns.max() * len(grid) / max(1, len(grid) - 1)
@@ -32,99 +48,96 @@ def manifold(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _updates(ax: Axes) -> None:
+def _through_training(
+    ax: Axes, scores: Scores, rows: pd.DataFrame, column: str, series: int = 0, **options: Any
+) -> None:
+    """On a logarithmic axis, since some networks learn within a thousandth of their updates."""
+    band(ax, scores.along(rows[rows["step"] > 0], "step", column), series, **{"markersize": 2} | options)
+    log_axis(ax.xaxis, rows.loc[rows["step"] > 0, "step"])
     ax.set(xlabel="updates")
-    ax.xaxis.set_major_locator(MaxNLocator(4))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: short(value)))
 
 
-def _layers(ax: Axes, rows: pd.DataFrame, column: str) -> None:
-    resolved = rows[rows.groupby(["layer", "step"])[column].transform("count") == rows["seed"].nunique()]
-    for layer, layer_rows in resolved.groupby("layer"):
-        band(ax, layer_rows, "step", column, layer - 1, label=f"layer {layer}", markersize=2.5)
-    _updates(ax)
+def _layers(ax: Axes, scores: Scores, rows: pd.DataFrame, column: str, name: str) -> None:
+    for layer, layer_rows in rows.groupby("layer"):
+        _through_training(ax, scores, layer_rows, column, layer - 1, label=f"layer {layer}")
+    ax.set(ylabel=f"{name} (bits)")
 
 
-def _deepest(axes: list[Axes]) -> Axes:
-    return max(axes, key=lambda ax: len(ax.get_legend_handles_labels()[1]))
+def _two_each(cases: Cases) -> tuple[Figure, list[Axes], list[tuple[Axes, Axes]]]:
+    """Two panels for each network: one above the other where a row holds all networks, and else side by side."""
+    figure, axes = panels(2 * len(cases), 4 if len(cases) < 3 else len(cases), 1.6)
+    if axes[0].get_gridspec().ncols == len(cases):  # type: ignore[union-attr]
+        return figure, axes, list(zip(axes, axes[len(cases) :]))
+    return figure, axes, list(zip(axes[::2], axes[1::2]))
 
 
-def training(cases: Cases) -> Figure:
-    columns = max(3, len(cases))
-    figure, axes = panels(2 * columns, columns, 1.65)
-    for loss, ei, (title, rows) in zip(axes, axes[columns:], cases.items()):
+def training(scores: Scores, cases: Cases) -> Figure:
+    figure, axes, pairs = _two_each(cases)
+    for (loss, ei), (title, rows) in zip(pairs, cases.items()):
         for split, line in (("train", "-"), ("test", "--")):
-            band(
-                loss,
-                rows[rows["layer"] == 1],
-                "step",
-                f"{split}_loss",
-                color=GREY,
-                linestyle=line,
-                marker="",
-                label=split,
-            )
-        _updates(loss)
-        loss.set(title=title, xlabel="", ylabel="squared error")
-        _layers(ei, rows, "ei")
-        ei.set(ylabel="EI (bits)")
-    for spare in axes[len(cases) : columns] + axes[columns + len(cases) :]:
-        spare.set_visible(False)
-    axes[0].legend()
-    shared_legend(figure, _deepest(axes[columns:]))
+            style: dict[str, Any] = {"color": GREY, "linestyle": line, "marker": "", "label": split}
+            _through_training(loss, scores, rows[rows["layer"] == 1], f"{split}_loss", **style)
+        loss.set(title=title, ylabel="squared error", ylim=(0, 1.15 * rows.loc[rows["step"] > 0, "test_loss"].max()))
+        _layers(ei, scores, rows, "ei", "EI")
+    shared_legend(figure, axes)
     return figure
 
 
 def causal_planes(cases: Cases) -> Figure:
-    figure, axes = panels(len(cases), height=1.95)
-    for ax, (title, rows) in zip(axes, cases.items()):
-        # The plane of (degeneracy, sensitivity), turned so that the line EI = 0 lies flat.
-        rows = rows.assign(along=(rows["sensitivity"] + rows["degeneracy"]) / 2)
-        ax.axhline(0, color=GREY, linestyle="--", linewidth=0.8, label="EI = 0")
-        for layer, layer_rows in rows.groupby("layer"):
-            colour, marker = COLOURS[(layer - 1) % 8], MARKERS[(layer - 1) % 8]
-            for seed, path in layer_rows.groupby("seed"):
-                name = f"layer {layer}" if seed == rows["seed"].min() else None
-                ax.plot(
-                    path["along"], path["ei"], color=colour, linewidth=0.8, marker=marker, markevery=[-1], label=name
-                )
-        ax.set(title=title, xlabel="(sens. + degen.) / 2 (bits)", ylabel="EI (bits)")
-    shared_legend(figure, _deepest(axes))
+    figure, axes, pairs = _two_each(cases)
+    for (plain, turned), (title, rows) in zip(pairs, cases.items()):
+        plain.axline((0, 0), slope=1, label="EI = 0", **ZERO_LINE)
+        turned.axhline(0, **ZERO_LINE)
+        for (layer, _), path in rows.groupby(["layer", "seed"]):
+            style = series_style(layer - 1)
+            style.update(linewidth=0.7, markevery=[-1], label=f"layer {layer}")
+            plain.plot(path["degeneracy"], path["sensitivity"], **style)
+            turned.plot((path["sensitivity"] + path["degeneracy"]) / 2, path["ei"], **style)
+        plain.set(title=title, xlabel="degeneracy (bits)", ylabel="sensitivity (bits)")
+        turned.set(xlabel="(sens. + degen.) / 2", ylabel="EI (bits)")
+    shared_legend(figure, axes)
     return figure
 
 
-def parts(cases: Cases) -> Figure:
-    figure, axes = panels(3 * len(cases), height=1.8)
-    for number, (title, rows) in enumerate(cases.items()):
-        row = axes[3 * number : 3 * number + 3]
-        for ax, (column, name) in zip(row, {"ei": "EI", "ei_parts": "EI_parts", "phi": "φ"}.items()):
-            _layers(ax, rows, column)
-            ax.set(title=title, ylabel=f"{name} (bits)")
-        row[2].axhline(0, color=GREY, linestyle="--", linewidth=0.8)
-    shared_legend(figure, _deepest(axes))
+def parts(scores: Scores, cases: Cases) -> Figure:
+    figure, axes, pairs = _two_each(cases)
+    for (summed, joint), (title, rows) in zip(pairs, cases.items()):
+        _layers(summed, scores, rows, "ei_parts", "EI_parts")
+        _layers(joint, scores, rows, "phi", "φ")
+        joint.axhline(0, **ZERO_LINE)
+        for ax in (summed, joint):
+            ax.set(title=title)
+    shared_legend(figure, axes)
     return figure
 
 
-def convergence(cases: Cases) -> Figure:
-    figure, axes = panels(len(cases), 2)
+def convergence(scores: Scores, cases: Cases) -> Figure:
+    figure, axes = panels(len(cases), 2, 1.7)
     for ax, (title, rows) in zip(axes, cases.items()):
         rows = rows.assign(excess=rows["counted"] - rows["ei"], limit=rows["extrapolated"] - rows["ei"])
-        ax.axhline(0, color=GREY, linestyle="--", linewidth=0.8, label="nested sampling")
-        band(ax, rows, "samples", "excess", label="counting")
-        band(ax, rows, "samples", "limit", 1, marker="", label="counting, extrapolated")
+        ax.axhline(0, label="nested sampling", **ZERO_LINE)
+        band(ax, scores.along(rows, "samples", "excess"), label="counting")
+        band(ax, scores.along(rows, "samples", "limit"), 1, marker="", label="extrapolated")
         log_axis(ax.xaxis, rows["samples"])
         ax.set(title=f"{title}, layer {rows['layer'].iloc[0]}", xlabel="samples", ylabel="estimate − EI (bits)")
-    shared_legend(figure, axes[0])
+    shared_legend(figure, axes)
     return figure
 
 
-def ablation(cases: Cases) -> Figure:
-    figure, axes = panels(len(cases), 2)
-    for ax, (title, rows) in zip(axes, cases.items()):
-        for series, (ranking, curve) in enumerate(rows.groupby("ranking", sort=False)):
-            band(ax, curve, "share", "accuracy", series, label=words(ranking))
-        ax.set(title=title, xlabel="share of each layer's edges cut", ylabel="test accuracy")
-        for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_formatter(PercentFormatter(1, 0))
-    shared_legend(figure, axes[0])
+def ablation(scores: Scores, cases: Cases, table: pd.DataFrame) -> Figure:
+    figure, axes, pairs = _two_each(cases)
+    for (alone, together), (title, rows) in zip(pairs, cases.items()):
+        for series, ranking in enumerate(table["ranking"].unique()):
+            single = scores.of(rows, ablation_outcome(ranking)).interval
+            bar = np.abs([[single.mean - single.low], [single.high - single.mean]])
+            alone.errorbar(series, single.mean, bar, **series_style(series))
+            points = interval_table({s: scores.of(rows, ablation_outcome(ranking, s)) for s in table["share"].unique()})
+            together.plot(points.index, points["mean"], label=words(ranking), **series_style(series))
+        alone.set(title=f"{title}, one edge", xlabel="ranking", xticks=[], xmargin=0.2)
+        together.set(title=f"{title}, together", xlabel="share of edges cut")
+        as_percent(together.xaxis)
+        for ax in (alone, together):
+            ax.set(ylabel="test accuracy")
+            as_percent(ax.yaxis)
+    shared_legend(figure, axes)
     return figure

@@ -20,8 +20,8 @@ REFERENCES = (
     "Alemi, Fischer, Dillon and Murphy (2017). Deep variational information bottleneck. ICLR.",
     "Grassberger (2003). Entropy estimates from insufficient samplings. arXiv:physics/0307138.",
     "Kolchinsky, Tracey and Van Kuyk (2019). Caveats for information bottleneck in deterministic scenarios. ICLR.",
-    "Mattsson, Michaud and Hoel (2020). Examining the causal structures of deep neural networks using "
-    "information theory. Entropy.",
+    "Marrow, Michaud and Hoel (2020). Examining the causal structures of deep neural networks using "
+    "information theory. Entropy 22(12):1429.",
     "Poole, Ozair, van den Oord, Alemi and Tucker (2019). On variational bounds of mutual information. ICML.",
     "Tian, Sun, Poole, Krishnan, Schmid and Isola (2020). What makes for good views for contrastive learning? NeurIPS.",
 )
@@ -44,16 +44,11 @@ def data_section(about: Mapping[str, Any]) -> Section:
     if about["notes"]:
         out.bullets(about["notes"])
     out.table(
+        "datasets",
         "The prepared datasets.",
         ["Name", "Used by", "Shape", "Classes", "Train", "Validation", "Test"],
         [
-            [
-                name,
-                PURPOSES[name],
-                "×".join(map(str, data["shape"])),
-                len(data["classes"]),
-                *(f"{n:,}" for n in data["examples"].values()),
-            ]
+            [name, PURPOSES[name], "×".join(map(str, data["shape"])), len(data["classes"]), *data["examples"].values()]
             for name, data in about["datasets"].items()
         ],
         text_columns=2,
@@ -61,28 +56,53 @@ def data_section(about: Mapping[str, Any]) -> Section:
     return out
 
 
-def methods_section(claims: Sequence[Claim], studies: Mapping[str, Results]) -> Section:
-    out = Section("Methods")
+def claims_section(claims: Sequence[Claim]) -> Section:
+    out = Section("Every claim")
     out.paragraph(
-        "Every choice is made on validation data and reported on test data. A figure after ± is the standard deviation "
-        "over seeds. All seeds share one split, so it leaves out the noise of sampling the test examples. "
-        f"Information is in bits. {verdicts.RULE} The rules are this tool's reading of the papers' claims."
+        f"{verdicts.RULE} The rules are this tool's reading of the papers' claims. The first page leaves out claims "
+        "that hold almost by construction, those on generated series, and repeats of one claim on further data. "
+        "reports/claims.json has every difference with its interval."
+    )
+    out.table(
+        "claims",
+        "What was measured, and why the verdict follows. A control is the same rule where the claim should not hold.",
+        ["Claim", "Measured", "Verdict", "Reason"],
+        [
+            [
+                claim.claim,
+                claim.measured,
+                claim.verdict,
+                claim.reason + (f" Control, {claim.control}." if claim.control else ""),
+            ]
+            for claim in claims
+        ],
+        widths=(2, 3, 0, 3),
     )
     rules: dict[str, list[str]] = {}
     for claim in claims:
         rules.setdefault(claim.rule, []).append(claim.id)
-    if rules:
-        out.table(
-            "The rule behind each verdict, by its id in claims.json.",
-            ["Claims", "Rule"],
-            [["\n".join(ids), rule] for rule, ids in rules.items()],
-            2,
-        )
+    rows = [[", ".join(ids), rule] for rule, ids in rules.items()]
     out.table(
+        "rules", "The rule behind each verdict, by its id in claims.json.", ["Claims", "Rule"], rows, widths=(2, 5)
+    )
+    return out
+
+
+def methods_section(studies: Mapping[str, Results]) -> Section:
+    out = Section("Methods")
+    out.paragraph(
+        "Every choice is made on validation data and reported on test data. Brackets hold 95% intervals. They cover "
+        "both the seeds and the sampling of test examples, or of their groups where rows were kept together, and "
+        "differences are paired by seed and by example. A network's EI and loss have intervals over seeds alone, and "
+        "a single seed gives an interval over examples alone. All seeds share one split, so no interval covers the "
+        "sampling of the training data. Information is in bits."
+    )
+    out.table(
+        "settings",
         "The settings, as in params.yaml.",
         ["Study", "Settings"],
-        [[name, _settings(tables.sweep["settings"])] for name, tables in studies.items()],
-        text_columns=2,
+        [[name, settings_text(tables.sweep["settings"])] for name, tables in studies.items()],
+        widths=(0, 1),
     )
     return out
 
@@ -95,9 +115,10 @@ def provenance_section(studies: Mapping[str, Results], about: Mapping[str, Any])
             ", ".join(sorted(runs[column].unique()))
             for column in ("code", "device", "products", "python", "torch", "numpy")
         )
-        lines.append([name, *columns, f"{len(runs):,}", int(runs["diverged"].sum())])
+        lines.append([name, *columns, len(runs), int(runs["diverged"].sum())])
         diverged += [f"{name}: {run}" for run in runs.loc[runs["diverged"], "name"]]
     out.table(
+        "provenance",
         "Where the results come from. results/<study>/runs.csv has the same for each run.",
         ["Study", "Code", "Device", "Products", "Python", "torch", "NumPy", "Runs", "Diverged"],
         lines,
@@ -120,14 +141,16 @@ def references_section(about: Mapping[str, Any]) -> Section:
     return out
 
 
-def _settings(value: Any) -> str:
+def settings_text(value: Any) -> str:
     if isinstance(value, dict):
         parts = {
-            name: _settings(inner) for name, inner in value.items() if inner not in ([], {}, None) and name != "enabled"
+            name: settings_text(inner)
+            for name, inner in value.items()
+            if inner not in ([], {}, None) and name != "enabled"
         }
         return "; ".join(
             f"{name} ({text})" if isinstance(value[name], dict) else f"{name} {text}" for name, text in parts.items()
         )
     if isinstance(value, list):
-        return listed([_settings(item) for item in value], LISTED)
+        return listed([settings_text(item) for item in value], LISTED)
     return f"{value:g}" if isinstance(value, float) else str(value)

@@ -2,35 +2,71 @@
 
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import typst
 
+from pipeline.errors import UserError
+from pipeline.files import replacing
 from pipeline.report import matter, verdicts
 from pipeline.report.document import TITLE, Section
-from pipeline.report.style import as_pdf
+from pipeline.report.exports import as_csv, as_latex
+from pipeline.report.settings import ReportSettings
+from pipeline.report.style import as_files
 from pipeline.results import Results
 
+FOOTNOTE = (
+    f"Brackets hold 95% intervals over seeds and test examples. {verdicts.RULE} Ours is the difference on which the "
+    "verdict turns; published figures are of the papers' own data. The section Every claim has the reasons, the "
+    "rules and further claims."
+)
 
-def render(sections: list[Section], studies: Mapping[str, Results], about: Mapping[str, Any]) -> dict[str, bytes]:
-    """The report and its figures, by their paths beside each other. A study without runs is switched off."""
+
+def render(
+    sections: list[Section], studies: Mapping[str, Results], about: Mapping[str, Any], settings: ReportSettings
+) -> dict[str, bytes]:
+    """The report, its figures and its tables, by their paths beside each other. A study without runs is off."""
     on = {name: results for name, results in studies.items() if results.sweep["runs"]}
     claims = [claim for section in sections for claim in section.claims]
-    files = {f"figures/{name}.pdf": as_pdf(draw) for section in sections for name, draw in section.figures.items()}
-    back = [matter.methods_section(claims, on), matter.provenance_section(on, about), matter.references_section(about)]
-    report = {
+    sections = [
+        matter.data_section(about),
+        *sections,
+        *([matter.claims_section(claims)] if claims else []),
+        matter.methods_section(on),
+        matter.provenance_section(on, about),
+        matter.references_section(about),
+    ]
+    first_page = {
         "title": TITLE,
         "subtitle": _subtitle(about["source"], on, [name for name in studies if name not in on]),
         "split": about["split"],
         "caution": about["caution"],
-        "claims": [asdict(claim) for claim in claims],
-        "footnote": f"± is the standard deviation over seeds. {verdicts.RULE} Methods gives each claim's rule.",
+        "claims": [asdict(claim) | {"gaps": []} for claim in claims if claim.first_page],
+        "footnote": FOOTNOTE,
+    }
+    files = typeset(first_page, sections, settings)
+    for name, table in (case for section in sections for case in section.tables.items()):
+        files |= {f"tables/{name}.csv": as_csv(table), f"tables/{name}.tex": as_latex(table)}
+    return files
+
+
+def typeset(first_page: Mapping[str, Any], sections: list[Section], settings: ReportSettings) -> dict[str, bytes]:
+    """report.pdf and its figures."""
+    files = {
+        f"figures/{name}.{kind}": content
+        for section in sections
+        for name, draw in section.figures.items()
+        for kind, content in as_files(draw, settings).items()
+    }
+    report = {
+        **first_page,
+        "figure_inches": settings.figure_width,
+        "figures": [name for section in sections for name in section.figures],
         "sections": [
-            {name: getattr(section, name) for name in ("title", "question", "answer", "blocks")}
-            for section in (matter.data_section(about), *sections, *back)
+            {name: getattr(section, name) for name in ("title", "question", "answer", "blocks")} for section in sections
         ],
     }
     with tempfile.TemporaryDirectory() as folder:
@@ -41,6 +77,16 @@ def render(sections: list[Section], studies: Mapping[str, Results], about: Mappi
         pdf = typst.Compiler(layout, root=Path(folder), sys_inputs={"report": json.dumps(report)}).compile()
     assert isinstance(pdf, bytes)  # only pictures come as a list of pages
     return files | {"report.pdf": pdf}
+
+
+def write_pdf(path: Path, content: Callable[[], bytes]) -> None:
+    """Replaces no file but an earlier PDF of ours that is unedited: a reader that adds remarks appends a second end."""
+    held = path.read_bytes() if path.is_file() else b""
+    if path.is_dir() or (held and not (TITLE.encode() in held and b"Typst" in held and held.count(b"%%EOF") == 1)):
+        raise UserError(f"{path} is no report of infosweep's, so it is not replaced. Name another file")
+    pdf = content()
+    with replacing(path) as file:
+        file.write(pdf)
 
 
 def _subtitle(source: str, studies: Mapping[str, Results], off: list[str]) -> str:

@@ -3,13 +3,20 @@
 #let grey = luma(90)
 #let tints = ("supported": rgb("#cfe6f5"), "not supported": rgb("#fbdcc3"), "inconclusive": luma(235))
 
+#let (text-width, page-bottom) = (176mm, 279mm)
+#let figure-scale = state("figure-scale", 1)
+
 #set document(title: report.title, date: none)
 #set page(paper: "a4", margin: (x: 17mm, top: 16mm, bottom: 18mm), numbering: "1")
 #set text(font: "Libertinus Serif", size: 10pt)
 #set heading(numbering: "1.1")
 #show heading: set block(above: 1.4em, below: 0.8em)
 #show figure: set block(above: 1.3em, below: 1.3em)
-#show " ± ": sym.space.nobreak + "±" + sym.space.nobreak
+#let whole-intervals(body) = {
+  show regex("\\[[^\\]]{3,30}\\]"): box
+  body
+}
+#show: whole-intervals
 #show figure.where(kind: table): set figure.caption(position: top)
 #show figure.caption: it => block(sticky: it.kind == table, width: 100%, align(left, text(size: 9pt)[
   #strong[#it.supplement #context it.counter.display().] #it.body
@@ -23,6 +30,8 @@
   ..cells,
 ))
 
+#let tinted(cell) = if cell in tints { table.cell(fill: tints.at(cell), cell) } else { cell }
+
 #let show-block(item) = {
   if item.kind == "heading" {
     heading(level: 2, item.text)
@@ -30,14 +39,30 @@
     par(justify: true, item.text)
   } else if item.kind == "list" {
     list(..item.items)
-  } else if item.kind == "figure" {
-    figure(image(item.path, width: 100%), caption: item.caption)
   } else {
-    let columns = item.header.len()
-    let sides = range(columns).map(n => if n < item.text_columns { left } else { right })
-    show figure: set block(breakable: item.rows.len() > 16 or item.text_columns == columns)
-    figure(kind: table, ruled(item.header, item.rows.flatten(), columns: columns, align: sides), caption: item.caption)
+    let count = item.header.len()
+    let sides = range(count).map(n => if n < item.text_columns { left } else { right })
+    let columns = if item.widths == () { count } else { item.widths.map(w => if w == 0 { auto } else { w * 1fr }) }
+    let size = if count > 6 or item.widths != () { 7.5pt } else { 8.5pt }
+    let cells = item.rows.flatten().map(tinted)
+    show figure: set block(breakable: item.rows.len() > 14 or item.widths != ())
+    figure(kind: table, ruled(item.header, cells, size: size, columns: columns, align: sides), caption: item.caption)
   }
+}
+
+// A figure that would leave much of a page empty shrinks a little to fit on it. It keeps the heading above it.
+#let show-figure(item, above) = {
+  let whole(scale) = block(breakable: false, width: text-width, {
+    above.map(show-block).join()
+    let picture = image("figures/" + item.name + ".pdf", width: scale * calc.min(text-width, report.figure_inches * 1in))
+    [#figure(picture, caption: item.caption)#label(item.name)]
+  })
+  block(spacing: 0pt, context {
+    let room = page-bottom - here().position().y - 2em.to-absolute()
+    let scale = (1, 0.9, 0.8, 0.7).find(scale => measure(whole(scale)).height <= room)
+    figure-scale.update(if scale == none or room < 55mm { 1 } else { scale })
+  })
+  block(above: 1.4em, context whole(figure-scale.get()))
 }
 
 #text(size: 19pt, weight: "bold", report.title) \
@@ -46,28 +71,39 @@
 
 #let answered = report.sections.filter(section => section.answer != "")
 #grid(
-  columns: (1fr,) * calc.clamp(answered.len(), 1, 3),
-  column-gutter: 5pt,
+  columns: (auto, 1fr),
+  row-gutter: 3pt,
   fill: luma(246),
   inset: 6pt,
-  ..answered.map(section => text(size: 9pt)[
-    #strong(section.question) \ #section.answer
-  ]),
+  ..answered.map(section => (block(width: 27mm, strong(section.question)), text(size: 9.5pt, section.answer))).flatten(),
 )
 
-#ruled(
-  ("Study", "Claim", "Measured", "Verdict"),
-  report.claims.map(claim => (
-    claim.study, claim.claim, claim.measured, table.cell(fill: tints.at(claim.verdict), claim.verdict),
-  )).flatten(),
-  size: 8pt,
-  columns: (auto, 1fr, 1.3fr, auto),
-  align: left + horizon,
-)
+#let figure-link(name) = if name in report.figures {
+  set text(fill: rgb("#0072B2"))
+  ref(label(name), supplement: none)
+}
+#if report.claims.len() > 0 {
+  ruled(
+    ("Claim", "Published", "Ours", "Verdict", "Fig."),
+    report.claims.map(claim => (
+      claim.claim, claim.published, claim.deciding, tinted(claim.verdict), figure-link(claim.figure),
+    )).flatten(),
+    size: 8pt,
+    columns: (1.25fr, 0.62fr, 1.4fr, auto, auto),
+    align: left + horizon,
+  )
+}
 #text(size: 8pt, fill: grey, report.footnote)
-#pagebreak()
 
 #for section in report.sections {
   heading(section.title)
-  section.blocks.map(show-block).join()
+  let headings = ()
+  for item in section.blocks {
+    if item.kind == "heading" {
+      headings.push(item)
+      continue
+    }
+    if item.kind == "figure" { show-figure(item, headings) } else { (..headings, item).map(show-block).join() }
+    headings = ()
+  }
 }

@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,82 +11,112 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.transforms import Bbox
+
+from pipeline.errors import UserError
+from pipeline.report.settings import TEXT_WIDTH, ReportSettings
 
 __all__ = ["Axes", "Figure"]
 
-WIDTH = 6.93  # inches: the text width of the page
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]  # Okabe and Ito
 MARKERS = "os^Dv<>P"
 GREY = "#666666"
+PANEL_EMS = 14  # the least width of a panel
+PNG_DPI = 300
+# Where a point's label may go: (across, up) in points, nearest first.
+PLACES = [
+    (sides * far, ups * far) for far in (3, 8) for sides, ups in ((1, 1), (-1, -1), (1, -1), (-1, 1), (0, 1), (0, -1))
+]
 
 THEME = {
-    **dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize"], 8),
-    **dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize", "legend.title_fontsize"], 7),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
     "lines.markersize": 3.5,
     "pdf.fonttype": 42,
+    "svg.hashsalt": "infosweep",  # for the same bytes every time
     "text.parse_math": False,  # a class named $x_1$ stays text
 }
 
 
 @contextmanager
-def themed() -> Iterator[None]:
+def themed(settings: ReportSettings) -> Iterator[None]:
     """The caller's own style comes back afterwards."""
+    if settings.font not in (fonts := font_manager.get_font_names()):
+        raise UserError(f"report.font: matplotlib has no font {settings.font!r}. It has: {', '.join(sorted(fonts))}")
+    own: dict[str, Any] = {"figure.figsize": (settings.figure_width, 1), "font.family": [settings.font, "DejaVu Sans"]}
+    own |= dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize"], settings.font_size)
+    own |= dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize"], 0.875 * settings.font_size)
     with matplotlib.rc_context(), warnings.catch_warnings(action="ignore"):  # of missing glyphs, and axes of one value
-        sns.set_theme("paper", "ticks", COLOURS, "DejaVu Sans", color_codes=False, rc=THEME)
+        sns.set_theme("paper", "ticks", COLOURS, color_codes=False, rc=THEME | own)
         yield
 
 
+def _ems() -> float:
+    """The width of a figure, in font sizes."""
+    return 72 * matplotlib.rcParams["figure.figsize"][0] / matplotlib.rcParams["font.size"]
+
+
 def panels(count: int, columns: int = 3, height: float = 2.1, **options: Any) -> tuple[Figure, list[Axes]]:
-    rows = math.ceil(count / columns)
-    figure = Figure(figsize=(WIDTH, rows * height), layout="constrained")
+    """Narrow figures get fewer `columns`. `height` is that of a row, in inches at the default font size."""
+    narrowing = _ems() / (72 * TEXT_WIDTH / ReportSettings.font_size)
+    columns = max(1, min(columns, int(_ems() / PANEL_EMS), math.ceil(columns * narrowing)))
+    rows, height = math.ceil(count / columns), height * matplotlib.rcParams["font.size"] / ReportSettings.font_size
+    figure = Figure(figsize=(matplotlib.rcParams["figure.figsize"][0], rows * height), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
     for spare in axes[count:]:
         spare.remove()
     return figure, axes[:count]
 
 
-def _series(number: int) -> dict[str, Any]:
-    return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
+def series_style(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)], "markeredgewidth": 0}
 
 
-def band(ax: Axes, table: pd.DataFrame, x: str, y: str, series: int = 0, **options: Any) -> None:
-    """The mean over seeds, in a band from the lowest seed to the highest."""
-    style = _series(series) | {"markeredgewidth": 0}
-    sns.lineplot(
-        table, x=x, y=y, errorbar=("pi", 100), err_kws={"linewidth": 0}, legend=False, ax=ax, **style | options
-    )
+def band(ax: Axes, points: pd.DataFrame, series: int = 0, **options: Any) -> None:
+    """The means of `Scores.along` against its index, in the band of their intervals."""
+    style = series_style(series) | options
+    ax.plot(points.index, points["mean"], **style)
+    ax.fill_between(points.index, points["low"], points["high"], color=style["color"], alpha=0.2, linewidth=0)
 
 
-def crosses(ax: Axes, table: pd.DataFrame, by: str, x: str, y: str, series: int = 0, **options: Any) -> pd.DataFrame:
-    """Each setting's mean over seeds, with bars from the lowest seed to the highest. Returns the means."""
-    groups = table.groupby(by, sort=False)[[x, y]]
-    mean, low, high = groups.mean(), groups.min(), groups.max()
-    xerr, yerr = (np.abs([mean[axis] - low[axis], high[axis] - mean[axis]]) for axis in (x, y))
-    options = _series(series) | {"elinewidth": 0.7} | options
-    ax.errorbar(mean[x], mean[y], yerr, xerr, **options)
-    return mean
+def crosses(ax: Axes, x: pd.DataFrame, y: pd.DataFrame, series: int = 0, **options: Any) -> pd.DataFrame:
+    """Means of `Scores.along`, with bars for both intervals. Returns the points."""
+    xerr, yerr = (np.abs([side["mean"] - side["low"], side["high"] - side["mean"]]) for side in (x, y))
+    ax.errorbar(x["mean"], y["mean"], yerr, xerr, elinewidth=0.7, **series_style(series) | options)
+    return pd.DataFrame({"x": x["mean"], "y": y["mean"]})
 
 
-def label_points(ax: Axes, points: pd.DataFrame, labels: list[str]) -> None:
-    """Names points, each at the first corner that no earlier name has taken."""
-    ax.margins(0.12)
-    ax.autoscale_view()
-    taken: list[tuple[float, float, float]] = []
-    for (x, y), label in zip(points.to_numpy(), labels):
-        across, up = (ax.transData + ax.transAxes.inverted()).transform((x, y)) * ax.bbox.size * 72 / ax.figure.dpi
-        width = 3.8 * len(label)
-        for right, above in ((3, 3), (3, -8), (-3 - width, 3), (-3 - width, -8), (3, 10), (3, -15)):
-            left, base = across + right, up + above
-            if not any(abs(base - b) < 7 and left < a + w and a < left + width for a, b, w in taken):
-                taken.append((left, base, width))
-                ax.annotate(label, (x, y), (right, above), textcoords="offset points", fontsize=6, color=GREY)
-                break
+def as_percent(axis: Any) -> None:
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(PercentFormatter(1, 0 if high - low > 0.08 else 1))
+
+
+def label_points(figure: Figure, named: Iterable[tuple[Axes, pd.DataFrame]], **options: Any) -> None:
+    """Writes each point's index where it covers no point and no other label. Call it last: it fixes the layout."""
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    options = {"fontsize": 0.75 * matplotlib.rcParams["font.size"], "color": GREY} | options
+    for ax, points in named:
+        radius = 2 * figure.dpi / 72
+        taken = [Bbox([centre - radius, centre + radius]) for centre in ax.transData.transform(points.to_numpy())]
+        for name, point in zip(points.index, points.to_numpy()):
+            for across, up in PLACES:
+                anchor: dict[str, Any] = {
+                    "ha": ("center", "left", "right")[np.sign(across)],
+                    "va": "bottom" if up > 0 else "top",
+                }
+                text = ax.annotate(name, point, (across, up), textcoords="offset points", **anchor | options)
+                box = text.get_window_extent().padded(1)
+                if ax.bbox.count_contains(box.corners()) == 4 and not box.count_overlaps(taken):
+                    taken.append(box)
+                    break
+                text.remove()
 
 
 def log_axis(axis: Any, values: Any) -> None:
@@ -116,8 +146,13 @@ def short(value: float) -> str:
     return f"{value:g}"
 
 
-def shared_legend(figure: Figure, ax: Axes, columns: int = 7) -> None:
-    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=columns)
+def shared_legend(figure: Figure, axes: Sequence[Axes]) -> None:
+    """Of all that any of the axes labels, once each."""
+    entries = {name: handle for ax in axes for handle, name in zip(*ax.get_legend_handles_labels())}
+    if entries:
+        fitting = max(1, int(_ems() / (4.2 + 0.47 * max(map(len, entries)))))
+        rows = math.ceil(len(entries) / fitting)
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=math.ceil(len(entries) / rows))
 
 
 def pictures(ax: Axes, rows: list[np.ndarray], stretch: bool = False) -> None:
@@ -134,9 +169,13 @@ def pictures(ax: Axes, rows: list[np.ndarray], stretch: bool = False) -> None:
     ax.spines[:].set_visible(False)
 
 
-def as_pdf(draw: Callable[[], Figure]) -> bytes:
-    """A vector file without a date, so that the same tables give the same bytes."""
-    file = io.BytesIO()
-    with themed():
-        draw().savefig(file, format="pdf", metadata={"CreationDate": None})
-    return file.getvalue()
+def as_files(draw: Callable[[], Figure], settings: ReportSettings) -> dict[str, bytes]:
+    """By format: a PDF for the report, and the one asked for. They hold no date, so equal tables give equal bytes."""
+    undated: dict[str, Any] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+    files: dict[str, bytes] = {}
+    with themed(settings):
+        figure = draw()
+        for kind in dict.fromkeys(["pdf", settings.format]):
+            figure.savefig(file := io.BytesIO(), format=kind, dpi=PNG_DPI, metadata=undated[kind])
+            files[kind] = file.getvalue()
+    return files

@@ -1,48 +1,90 @@
-"""The one rule by which a comparison over seeds becomes a verdict."""
+"""The one rule by which intervals become a verdict."""
 
-import itertools
 import math
-from collections.abc import Iterable
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
 
-import pandas as pd
+from pipeline.mi.intervals import LEVEL, Outcomes
 
 Verdict = Literal["supported", "not supported", "inconclusive"]
 RULE = (
-    "One figure exceeds another if the gap between their means is larger than the seeds' spread, the sum of their "
-    "standard deviations. A claim is supported if each comparison that it needs holds, not supported if the reverse "
-    "of one holds, and inconclusive otherwise, or with a single seed."
+    "A claim says that certain paired differences are positive. It is supported if the 95% interval of each lies above "
+    "zero, and not supported if one lies below, once widened for their number. Otherwise it is inconclusive."
 )
 
 
-def exceeds(high: Any, low: Any, least: float = 0.0) -> Verdict:
-    """Each side is one value a seed, or a constant. A gap of `least` or less never counts."""
-    sides = [pd.Series([side] * 2 if isinstance(side, int | float) else side, dtype=float) for side in (high, low)]
-    gap = sides[0].mean(skipna=False) - sides[1].mean(skipna=False)
-    margin = sides[0].std() + sides[1].std()
-    if not math.isfinite(gap + margin) or abs(gap) <= max(margin, least):
-        return "inconclusive"
-    return "supported" if gap > 0 else "not supported"
+@dataclass(frozen=True)
+class Gap:
+    """A paired difference that a claim says is positive."""
+
+    what: str
+    outcomes: Outcomes
+    unit: str = "points"  # of a percentage
+    needed: bool = True  # if not, it only must not be negative
+    excuse: str = ""  # why a negative gap would not refute the claim, such as a grid that stops short
+    doubt: str = ""  # why a positive one would not support it
 
 
-def all_of(verdicts: Iterable[Verdict]) -> Verdict:
-    found = set(verdicts)
-    if "not supported" in found:
-        return "not supported"
-    return "supported" if found == {"supported"} else "inconclusive"
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    reason: str
+    gaps: Sequence[Gap] = ()
+    deciding: Gap | None = None
 
 
-def falls(levels: list[pd.Series]) -> Verdict:
-    """The first level exceeds the last, and no level exceeds the one before it."""
-    if any(exceeds(after, before) == "supported" for before, after in itertools.pairwise(levels)):
-        return "not supported"
-    return exceeds(levels[0], levels[-1])
+def judge(gaps: Sequence[Gap], obstacle: str = "") -> Judgement:
+    """`obstacle` says why no gap could decide, and what to change."""
+    measured = [gap for gap in gaps if math.isfinite(gap.outcomes.mean)]
+    weakest = min((gap for gap in measured if gap.needed), key=_strength, default=None)
+    if not obstacle and (weakest is None or len(measured) < len(gaps)):
+        obstacle = "A figure that it needs is missing from the results."
+    if not obstacle and any(gap.outcomes.has_one_seed for gap in gaps):
+        obstacle = "One seed cannot show how much seeds differ. Give at least three seeds."
+    if obstacle or weakest is None:
+        return Judgement("inconclusive", obstacle, gaps, weakest)
+
+    # Any one gap can refute, so they share the 5%. Support needs them all, and so no correction.
+    level = 1 - (1 - LEVEL) / len(gaps)
+    negative = sorted((gap for gap in gaps if gap.outcomes.interval_at(level).high < 0), key=_strength)
+    if refuting := [gap for gap in negative if not gap.excuse]:
+        return Judgement("not supported", f"The interval lies below zero for {refuting[0].what}.", gaps, refuting[0])
+    if negative:
+        return Judgement("inconclusive", negative[0].excuse, gaps, negative[0])
+    if weakest.outcomes.interval.low > 0:
+        if doubted := [gap for gap in gaps if gap.doubt]:
+            return Judgement("inconclusive", doubted[0].doubt, gaps, doubted[0])
+        return Judgement("supported", "Every interval that it needs lies above zero.", gaps, weakest)
+    return Judgement("inconclusive", _why_open(weakest), gaps, weakest)
 
 
-def peaks_inside(levels: list[pd.Series], chosen: int) -> Verdict:
-    """The level that validation chose is an inner one, and exceeds both ends."""
-    if len(levels) < 3:
-        return "inconclusive"
-    if chosen in (0, len(levels) - 1):
-        return "not supported"
-    return all_of(exceeds(levels[chosen], end) for end in (levels[0], levels[-1]))
+def falls(levels: Mapping[str, Outcomes], what: str, unit: str) -> list[Gap]:
+    """The first level lies above the last, and none below the next."""
+    names = list(levels)
+    pairs = dict.fromkeys([(names[0], names[-1]), *pairwise(names)])
+    return [
+        Gap(f"{what} at {first} less that at {second}", levels[first] - levels[second], unit, needed=not number)
+        for number, (first, second) in enumerate(pairs)
+    ]
+
+
+def _strength(gap: Gap) -> float:
+    """The mean, in widths of its interval."""
+    interval = gap.outcomes.interval
+    return interval.mean / max(interval.high - interval.low, 1e-12)
+
+
+def _why_open(gap: Gap) -> str:
+    interval = gap.outcomes.interval
+    found = (
+        "Widened for the number of comparisons, the interval" if interval.high < 0 else f"The interval for {gap.what}"
+    )
+    found += " includes zero."
+    if gap.excuse and interval.mean < 0:
+        return f"{found} {gap.excuse}"
+    if interval.seed_part > 0.5 or gap.outcomes.values.shape[-1] == 1:
+        return f"{found} Most of its width comes from the seeds: add seeds."
+    sampled = "examples" if gap.outcomes.groups is None else "groups"
+    return f"{found} Most of its width comes from too few test {sampled}: raise data.test, or bring more data."

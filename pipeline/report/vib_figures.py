@@ -6,84 +6,112 @@ import numpy as np
 import pandas as pd
 from matplotlib.collections import EllipseCollection
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import PercentFormatter
 
-from pipeline.report.document import words
+from pipeline.mi.intervals import Outcomes
 from pipeline.report.style import (
     COLOURS,
     GREY,
     Figure,
+    as_percent,
     band,
     crosses,
     label_points,
     log_axis,
     panels,
     pictures,
+    series_style,
     shared_legend,
     short,
 )
+from pipeline.scores import Scores, interval_table
+from pipeline.vib.settings import ATTACKS, attack_outcome
 
-ATTACKS = {"fgsm": "FGSM", "pgd": "PGD, L∞", "l2": "PGD, L2"}
+LEAST_BITS = 1e-3  # that a logarithmic axis shows
 
 
-def sweep(vib: pd.DataFrame, baseline: pd.DataFrame, beta: float) -> Figure:
-    figure, (whole, close, rate) = panels(3)
+def sweep(scores: Scores, vib: pd.DataFrame, baseline: pd.DataFrame, beta: float | None) -> Figure:
+    figure, axes = panels(3, height=2.0)
+    (whole, close, rate), best = axes, vib.groupby("beta")["test_error"].mean().min()
+    for series, split in enumerate(("test", "val", "train")):
+        points = scores.along(vib, "beta", f"{split}_error")
+        for ax in (whole, close):
+            band(ax, points, series, label=split.replace("val", "validation"))
+    whole.set(ylabel="error")
+    close.set(ylim=(0, min(1, max(2.2 * best, 0.05))), ylabel="error, enlarged")
     for ax in (whole, close):
-        for series, split in enumerate(("test", "val", "train")):
-            band(ax, vib, "beta", f"{split}_error", series, label=split.replace("val", "validation"))
         if len(baseline):
-            ax.axhline(baseline["test_error"].mean(), color=GREY, linestyle="--", label="no regulariser, test")
-        ax.set(ylabel="error")
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
-    best = vib.groupby("beta")["test_error"].mean().min()
-    close.set(ylim=(0, max(2 * best, 0.02)), ylabel="error, enlarged")
-    band(rate, vib, "beta", "rate_bits")
-    log_axis(rate.yaxis, vib["rate_bits"].clip(lower=1e-9))
+            ax.axhline(baseline["test_error"].mean(), color=GREY, linestyle="--", label="no regulariser")
+        as_percent(ax.yaxis)
+    rates = scores.along(vib, "beta", "rate_bits").clip(lower=LEAST_BITS)
+    band(rate, rates)
+    log_axis(rate.yaxis, rates["mean"])
     rate.set(ylabel="rate (bits)")
-    for ax in (whole, close, rate):
-        ax.axvline(beta, color=GREY, linestyle=":", label="recommended β")
+    for ax in axes:
+        if beta is not None:
+            ax.axvline(beta, color=GREY, linestyle=":", label="recommended")
         log_axis(ax.xaxis, vib["beta"])
         ax.set(xlabel="β")
-    shared_legend(figure, whole)
+    shared_legend(figure, axes)
     return figure
 
 
-def plane(vib: pd.DataFrame, entropy: float) -> Figure:
-    figure, (ax, bounds) = panels(2, 2, 2.6)
-    rates = np.geomspace(max(vib["rate_bits"].min() / 2, 1e-3), 2 * vib["rate_bits"].max() + entropy, 200)
+def plane(scores: Scores, vib: pd.DataFrame, entropy: float) -> Figure:
+    figure, (ax, bounds) = panels(2, 2, 2.3)
+    rates = np.geomspace(max(vib["rate_bits"].min() / 2, LEAST_BITS), 2 * vib["rate_bits"].max() + entropy, 200)
     ax.fill_between(rates, 0, np.minimum(rates, entropy), color="#eeeeee", label="feasible")
-    crosses(ax, vib, "beta", "train_rate_bits", "train_izy_bits", 2, label="train")
-    means = crosses(ax, vib, "beta", "rate_bits", "izy_bits", 0, label="test")
+    train = vib.groupby("beta")[["train_rate_bits", "train_izy_bits"]].mean()
+    ax.plot(*train.to_numpy().T, label="train", **series_style(2))
+    points = crosses(ax, *(scores.along(vib, "beta", name) for name in ("rate_bits", "izy_bits")), label="test")
     log_axis(ax.xaxis, rates)
-    named = means.iloc[:: 1 + len(means) // 8]
-    label_points(ax, named, [short(beta) for beta in named.index])
     ax.set(xlabel="rate, an upper bound on I(Z;X) (bits)", ylabel="lower bound on I(Z;Y) (bits)", xlim=rates[[0, -1]])
     ax.legend(loc="upper left")
-    for series, (column, label) in enumerate(
-        (("rate_bits", "rate"), ("izx_upper_bits", "upper bound"), ("izx_lower_bits", "lower bound"))
-    ):
-        band(bounds, vib.assign(bits=vib[column].clip(lower=1e-3)), "beta", "bits", series, label=label)
+    rate, upper, lower = (scores.along(vib, "beta", f"{name}_bits") for name in ("rate", "izx_upper", "izx_lower"))
+    curves = {
+        "rate": rate,
+        "upper bound": upper.where(upper["mean"] < rate["mean"], rate, axis=0),
+        "lower bound": lower,
+    }
+    for series, (name, curve) in enumerate(curves.items()):
+        band(bounds, curve.clip(lower=LEAST_BITS), series, label=name)
     log_axis(bounds.xaxis, vib["beta"])
     log_axis(bounds.yaxis, [1])
     bounds.set(xlabel="β", ylabel="I(Z;X) on test data (bits)")
-    bounds.legend()
+    bounds.legend(loc="lower left")
+    label_points(figure, [(ax, points.rename(index=short))])
     return figure
 
 
-def robustness(table: pd.DataFrame) -> Figure:
-    figure, axes = panels(3, sharey=True, height=2.3)
+def methods(errors: Mapping[str, Outcomes], leads: Mapping[str, Outcomes]) -> Figure:
+    figure, axes = panels(2, 2, 0.55 + 0.14 * len(errors), sharey=True)
+    for ax, found, title in zip(axes, (errors, leads), ("test error", "VIB's lead in accuracy")):
+        points = interval_table(found).reindex(list(errors))
+        ax.hlines(range(len(errors)), points["low"], points["high"], linewidth=1)
+        ax.plot(points["mean"], range(len(errors)), linestyle="", **series_style(0))
+        ax.set(xlabel=title, yticks=range(len(errors)), yticklabels=list(errors), ylim=(len(errors) - 0.5, -0.5))
+    axes[1].axvline(0, color=GREY, linestyle="--", linewidth=0.8)
+    for ax in axes:
+        as_percent(ax.xaxis)
+    return figure
+
+
+def robustness(scores: Scores, chosen: Mapping[str, pd.DataFrame], cases: pd.DataFrame) -> Figure:
+    figure, axes = panels(3, sharey=True, height=2.1)
     for ax, (attack, title) in zip(axes, ATTACKS.items()):
-        for series, (choice, rows) in enumerate(table[table["attack"] == attack].groupby("choice", sort=False)):
-            label = "VIB, recommended" if choice == "recommended" else words(str(choice))
-            band(ax, rows, "radius", "accuracy", series, label=label)
+        radii = cases[cases["attack"] == attack].sort_values("radius")
+        for series, (name, rows) in enumerate(chosen.items()):
+            points = interval_table(
+                {c.radius: scores.of(rows, attack_outcome(attack, c.epsilon)) for c in radii.itertuples()}
+            )
+            band(ax, points if name == "VIB" else points.assign(low=np.nan, high=np.nan), series, label=name)
         ax.set(title=title, xlabel="radius", ylabel="test accuracy")
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
-    shared_legend(figure, axes[0], 4)
+        as_percent(ax.yaxis)
+    shared_legend(figure, axes)
     return figure
 
 
 def ellipses(table: pd.DataFrame, classes: list[str]) -> Figure:
-    figure, axes = panels(table["beta"].nunique(), height=2.1)
+    figure, axes = panels(table["beta"].nunique(), height=2.0)
+    named = []
     for ax, (beta, rows) in zip(axes, table.groupby("beta")):
         variances, directions = np.linalg.eigh(rows[["xx", "xy", "xy", "yy"]].to_numpy().reshape(-1, 2, 2))
         heights, widths = 2 * np.sqrt(5.99 * variances.clip(0)).T  # 95% of a two-dimensional normal
@@ -93,30 +121,23 @@ def ellipses(table: pd.DataFrame, classes: list[str]) -> Figure:
         ax.add_collection(
             EllipseCollection(widths, heights, angles, edgecolors=colours, facecolors="none", alpha=0.5, **options)
         )
-        for label, centre in rows.groupby("label")[["x", "y"]].median().head(20).iterrows():
-            halo = [withStroke(linewidth=2, foreground="white")]
-            ax.text(
-                centre["x"],
-                centre["y"],
-                classes[label][:20],
-                ha="center",
-                va="center",
-                weight="bold",
-                path_effects=halo,
-                clip_on=True,
-            )
+        centres = rows.groupby("label")[["x", "y"]].median().head(20)
+        named.append((ax, centres.rename(index=lambda label: classes[label][:20])))
         reach = 1.1 * np.quantile(rows[["x", "y"]].abs().max(axis=1) + widths / 2, 0.99)
         ax.set(
             title=f"β = {beta:g}", xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", xlabel="z₁", ylabel="z₂"
         )
+    label_points(
+        figure, named, color="black", weight="bold", path_effects=[withStroke(linewidth=2, foreground="white")]
+    )
     return figure
 
 
-def autoencoder(table: pd.DataFrame, arrays: Mapping[str, np.ndarray]) -> Figure:
+def autoencoder(scores: Scores, table: pd.DataFrame, arrays: Mapping[str, np.ndarray]) -> Figure:
     images = arrays["inputs"].ndim == 4
     figure, axes = panels(3 if images else 1, 3 if images else 2, 1.7)
-    means = crosses(axes[0], table, "beta", "rate_bits", "distortion_bits")
-    label_points(axes[0], means, [f"β = {beta:g}" for beta in means.index])
+    points = crosses(axes[0], *(scores.along(table, "beta", name) for name in ("rate_bits", "distortion_bits")))
+    axes[0].margins(0.12)
     axes[0].set(xlabel="rate (bits)", ylabel="distortion (bits)")
     for ax, name in zip(axes[1:], ("reconstructions", "samples")):
         top = [arrays["inputs"]] if name == "reconstructions" else []
@@ -128,4 +149,5 @@ def autoencoder(table: pd.DataFrame, arrays: Mapping[str, np.ndarray]) -> Figure
         ax.set_yticks((np.arange(len(names)) + 0.45) * side, names)
         ax.tick_params(length=0)
         ax.set(title=name)
+    label_points(figure, [(axes[0], points.rename(index=short))])
     return figure

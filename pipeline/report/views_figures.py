@@ -1,18 +1,20 @@
 """Figures of the views study."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from matplotlib.ticker import PercentFormatter
 
-from pipeline.report.document import label
+from pipeline.mi.intervals import Outcomes
+from pipeline.report.numbers import label, percent
 from pipeline.report.style import (
     COLOURS,
     GREY,
     Axes,
     Figure,
+    as_percent,
     band,
     crosses,
     label_points,
@@ -21,15 +23,18 @@ from pipeline.report.style import (
     pictures,
     shared_legend,
 )
-from pipeline.report.verdicts import exceeds
+from pipeline.report.views_levels import BOTH, EXCESS, MISSING, SWEET, Level, Swept, best_of
+from pipeline.scores import interval_table
 
-REGIONS = {"missing information": "#fdf0e3", "sweet spot": "#dff3ec", "excess": "#e6f0f8"}
+Controls = Mapping[str, Outcomes]
+REGIONS = {MISSING: "#fdf0e3", SWEET: "#d3efe4", EXCESS: "#e6f0f8", BOTH: "#f3e6ef"}
+KINDS = ("fixed", "unsupervised", "supervised", "semi", "whitened")
 TABLE_INPUTS = 24  # that a picture of a row shows
 
 
 def examples(cases: list[tuple[str, str]], arrays: Mapping[str, np.ndarray], shapes: Mapping[str, list[int]]) -> Figure:
     """`shapes` gives each family's example shape."""
-    figure, axes = panels(len(cases), 4, 1.12)
+    figure, axes = panels(len(cases), 4, 1.0)
     for ax, (family, setting) in zip(axes, cases):
         views, shape = [arrays[f"{family} {setting} {side}"] for side in ("first", "second")], shapes[family]
         if family == "known":
@@ -40,99 +45,125 @@ def examples(cases: list[tuple[str, str]], arrays: Mapping[str, np.ndarray], sha
             for series, view in enumerate(views):
                 lines = view[0].T if len(shape) == 2 and view.ndim == 3 else view[0].ravel()[:TABLE_INPUTS]
                 ax.plot(lines, color=COLOURS[series], linewidth=0.8, marker="." if lines.ndim == 1 else None)
-            ax.set(xticks=[], yticks=[])
-        ax.set_title(f"{family}: {label(setting)}", fontsize=7)
+            ax.set_axis_off()
+        ax.set_title(f"{family}: {label(setting)}", fontsize="small")
     return figure
 
 
-def inverted_u(
-    families: Mapping[str, pd.DataFrame], chosen: Mapping[str, pd.DataFrame], entropies: Mapping[str, float]
-) -> Figure:
-    figure, axes = panels(len(families), height=2.05)
-    for ax, (family, rows) in zip(axes, families.items()):
-        _accuracy_against_mi(ax, rows, entropies[family], joined=True)
-        best = chosen[family]
-        plateau = [
-            level["mi_bits"].mean()
-            for setting, level in rows.groupby("setting")
-            if exceeds(best["probe_accuracy"], level["probe_accuracy"], 0.01) != "supported"
-            and (len(level) > 1 or setting == best["setting"].iloc[0])
-        ]
-        left, right = ax.get_xlim()
-        pad = 0.03 * (right - left)
-        shared = rows.groupby("setting")["mi_bits"].mean()
-        low, high = min(plateau) - pad, max(plateau) + pad
-        # A region that no setting reaches is left blank.
-        fences = [left if shared.min() < low else low, low, high, right if shared.max() > high else high]
-        for (name, colour), start, stop in zip(REGIONS.items(), fences, fences[1:]):
-            ax.axvspan(start, stop, color=colour, linewidth=0, zorder=0, label=name)
-        ax.set(title=family, xlim=(left, right))
-    shared_legend(figure, axes[0])
+def _table(levels: Sequence[Level], name: str) -> pd.DataFrame:
+    return interval_table({level.name: getattr(level, name) for level in levels})
+
+
+def _columns(count: int) -> int:
+    return 4 if count in (4, 7, 8) else min(3, max(2, count))
+
+
+def inverted_u(families: list[Swept]) -> Figure:
+    figure, axes = panels(len(families), _columns(len(families)), 1.8)
+    named = []
+    for ax, family in zip(axes, families):
+        levels = family.levels
+        named.append((ax, crosses(ax, _table(levels, "shared"), _table(levels, "accuracy"))))
+        _mark(ax, levels, family.controls, family.name)
+        if best_of(levels).learned:
+            ax.axvline(family.task.mean, color=GREY, linestyle=":", label="I(x;y)")
+            _shade(ax, levels, family.task.mean)
+    shared_legend(figure, axes)
+    label_points(figure, named)
     return figure
 
 
-def _accuracy_against_mi(ax: Axes, rows: pd.DataFrame, entropy: float, joined: bool) -> None:
-    if joined:
-        means = crosses(ax, rows, "setting", "mi_bits", "probe_accuracy")
-    else:
-        kinds = rows["objective"]
-        order = ("fixed", "unsupervised", "supervised", "semi")
-        parts = [(series, kind) for series, kind in enumerate(order) if (kinds == kind).any()]
-        means = pd.concat(
-            crosses(ax, rows[kinds == kind], "setting", "mi_bits", "probe_accuracy", series, linestyle="", label=kind)
-            for series, kind in parts
-        )
-    near_cap = means[rows.groupby("setting")["saturated"].any().reindex(means.index).astype(bool)]
-    ax.plot(*near_cap.to_numpy().T, "o", color=GREY, markerfacecolor="none", markersize=8, label="near the cap, log K")
-    ax.axvline(entropy, color=GREY, linestyle=":", label="I(x;y)")
-    spaces = rows.groupby("setting")["space"].first()
-    label_points(ax, means, [label(setting) if joined else spaces[setting] for setting in means.index])
-    ax.set(xlabel="I_NCE (bits)", ylabel="probe accuracy")
-    ax.yaxis.set_major_formatter(PercentFormatter(1, 0 if np.ptp(ax.get_ylim()) > 0.08 else 1))
+def _shade(ax: Axes, levels: list[Level], task_bits: float) -> None:
+    """Each setting colours the stretch that is nearer to it than to any other."""
+    (left, right), ordered = ax.get_xlim(), sorted(levels, key=lambda level: level.shared.mean)
+    fences = [left, *((a.shared.mean + b.shared.mean) / 2 for a, b in pairwise(ordered)), right]
+    for level, (start, stop) in zip(ordered, pairwise(fences)):
+        region = level.region(task_bits)
+        ax.axvspan(start, stop, color=REGIONS[region], linewidth=0, antialiased=False, zorder=0, label=region)
+    ax.set(xlim=(left, right))
 
 
-def known(rows: pd.DataFrame, entropy: float) -> Figure:
-    figure, (estimate, accuracy) = panels(2, 2, 2.2)
+def _mark(ax: Axes, levels: list[Level], controls: Controls, title: str) -> None:
+    for name, marker, marked in (
+        ("near the cap", "o", [level for level in levels if level.saturated and not level.identical]),
+        ("identical views", "s", [level for level in levels if level.identical]),
+    ):
+        if marked:
+            x, y = [level.shared.mean for level in marked], [level.accuracy.mean for level in marked]
+            ax.plot(x, y, marker, color=GREY, markerfacecolor="none", markersize=7, markeredgewidth=0.6, label=name)
+    for (name, accuracy), line in zip(controls.items(), ("--", "-.")):
+        ax.axhline(accuracy.mean, color="black", linestyle=line, linewidth=0.7, label=name)
+    ax.margins(0.12)
+    ax.set(title=title, xlabel="I(v1;v2) ≥ (bits)", ylabel="probe accuracy")
+    as_percent(ax.yaxis)
+
+
+def information(families: list[Swept]) -> Figure:
+    figure, axes = panels(len(families), _columns(len(families)), 1.5)
+    for ax, family in zip(axes, families):
+        levels = family.levels
+        for series, (name, title) in enumerate((("shared", "I(v1;v2)"), ("of_label", "I(v;y)"))):
+            band(ax, _table(levels, name).reset_index(drop=True), series, label=title)
+        ax.axhline(family.task.mean, color=GREY, linestyle=":", label="I(x;y)")
+        ax.set_xticks(range(len(levels)), [level.name for level in levels], rotation=90 if len(levels) > 4 else 0)
+        ax.set(title=family.name, xlabel="setting", ylabel="bits")
+    shared_legend(figure, axes)
+    return figure
+
+
+def known(family: Swept, cap: float) -> Figure:
+    levels, true_bits = family.levels, [level.true_bits for level in family.levels]
+    figure, (estimate, accuracy) = panels(2, 2, 1.8)
     estimate.axline((0, 0), slope=1, color=GREY, linestyle="--", label="the truth")
-    estimate.axhline(rows["cap_bits"].iloc[0], color=GREY, linestyle="-.", label="the cap, log K")
-    band(estimate, rows, "true_bits", "mi_bits", label="I_NCE")
-    estimate.set(xlabel="true I(v1;v2) (bits)", ylabel="estimate (bits)", ylim=(-0.5, rows["cap_bits"].iloc[0] + 2))
-    estimate.legend(loc="lower right")
-    band(accuracy, rows, "true_bits", "probe_accuracy")
-    accuracy.axvline(entropy, color=GREY, linestyle=":", label="I(x;y)")
+    estimate.axhline(cap, color=GREY, linestyle="-.", label="the cap, log K")
+    band(estimate, _table(levels, "shared").set_axis(true_bits))
+    estimate.set(xlabel="true I(v1;v2) (bits)", ylabel="I_NCE (bits)", ylim=(-0.5, cap + 2))
+    band(accuracy, _table(levels, "accuracy").set_axis(true_bits))
+    accuracy.axvline(family.task.mean, color=GREY, linestyle=":", label="I(x;y)")
     accuracy.set(xlabel="true I(v1;v2) (bits)", ylabel="probe accuracy")
-    accuracy.yaxis.set_major_formatter(PercentFormatter(1, 0))
-    accuracy.legend(loc="lower right")
+    as_percent(accuracy.yaxis)
+    shared_legend(figure, [estimate, accuracy])
     return figure
 
 
-def tasks(probes: pd.DataFrame) -> Figure:
-    figure, (ax,) = panels(1, 1, 0.7 + 0.24 * probes["setting"].nunique())
-    groups = probes.groupby(["setting", "task"], sort=False)["probe_accuracy"]
-    mean, deviation = (100 * values.unstack(sort=False) for values in (groups.mean(), groups.std().fillna(0)))
-    text = mean.map("{:.1f}".format) + " ± " + deviation.map("{:.1f}%".format)
-    sns.heatmap(mean, annot=text, fmt="", cmap="Blues", vmin=0, vmax=100, cbar=False, linewidths=1, ax=ax)
+def tasks(accuracy: Mapping[tuple[str, str], Outcomes]) -> Figure:
+    found = pd.Series(accuracy).unstack(0, sort=False)
+    figure, (ax,) = panels(1, 1, 0.5 + 0.2 * len(found))
+    text, means = found.map(lambda cell: str(percent(cell, 0))), found.map(lambda cell: cell.mean)
+    if figure.get_figwidth() < 5:
+        text, means.index = text.map(lambda cell: cell.replace(" ", "\n", 1)), means.index.str.replace("+", "\n")
+        figure.set_figheight(2 * figure.get_figheight())
+    sns.heatmap(means, annot=text, fmt="", cmap="Blues", vmin=0, vmax=1, cbar=False, linewidths=1, ax=ax)
     ax.set(xlabel="the probe's task", ylabel="shared by the views")
     ax.tick_params(length=0, rotation=0)
     return figure
 
 
-def splits(groups: Mapping[str, pd.DataFrame], entropies: Mapping[str, float]) -> Figure:
+def splits(groups: Mapping[str, tuple[list[Level], Controls]]) -> Figure:
     figure, axes = panels(len(groups), 2, 2.7)
-    for ax, (title, rows) in zip(axes, groups.items()):
-        _accuracy_against_mi(ax, rows, entropies[title], joined=False)
-        ax.set(title=title)
-    shared_legend(figure, axes[0])
+    named = []
+    for ax, (title, (levels, controls)) in zip(axes, groups.items()):
+        parts = []
+        for series, kind in enumerate(KINDS):
+            if alike := [level for level in levels if level.kind == kind]:
+                points = crosses(
+                    ax, _table(alike, "shared"), _table(alike, "accuracy"), series, linestyle="", label=kind
+                )
+                parts.append(points.set_axis([level.space for level in alike]))
+        _mark(ax, levels, controls, title)
+        named.append((ax, pd.concat(parts)))
+    shared_legend(figure, axes)
+    label_points(figure, named)
     return figure
 
 
 def label_counts(groups: Mapping[str, Mapping[str, pd.DataFrame]]) -> Figure:
-    figure, axes = panels(len(groups), max(2, len(groups)), 2.3)
+    figure, axes = panels(len(groups), max(2, len(groups)), 2.0)
     for ax, (dataset, curves) in zip(axes, groups.items()):
-        for series, (name, rows) in enumerate(curves.items()):
-            band(ax, rows, "labels", "probe_accuracy", series, label=name)
-        log_axis(ax.xaxis, rows["labels"])
-        ax.set(title=dataset, xlabel="labels", ylabel="probe accuracy", xticks=rows["labels"].unique(), ylim=(0, 1))
-        ax.yaxis.set_major_formatter(PercentFormatter(1, 0))
-    shared_legend(figure, axes[0])
+        for series, (name, points) in enumerate(curves.items()):
+            band(ax, points, series, label=name)
+        log_axis(ax.xaxis, points.index)
+        ax.set(title=dataset, xlabel="labels", ylabel="probe accuracy", xticks=points.index, ylim=(0, 1))
+        as_percent(ax.yaxis)
+    shared_legend(figure, axes)
     return figure

@@ -1,33 +1,45 @@
 """The executor that spreads packs over Ray's workers."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
-from pipeline.data.dataset import SPLITS, Dataset
+from pipeline.data.dataset import Dataset
 from pipeline.sweep import capacity, connection
 from pipeline.sweep.checkpoints import begun_packs
-from pipeline.sweep.job import Job, Listener
+from pipeline.sweep.job import Executor, Job, Listener
 from pipeline.sweep.packs import Pack, make_packs, split
 from pipeline.sweep.settings import Cluster
 
 
-def on_ray(
-    cluster: Cluster, user_files: list[Path], job: Job, todo: Pack, datasets: Mapping[str, Dataset], listen: Listener
-) -> None:
-    data_bytes = sum(getattr(data, part).x.nbytes for data in datasets.values() for part in SPLITS)
-    with connection.connect(cluster.address, data_bytes, user_files) as scratch:
-        from pipeline.sweep.trials import run_trials  # Ray reads its settings at import
+@contextmanager
+def on_ray(cluster: Cluster, user_files: list[Path], data_bytes: int) -> Iterator[Executor]:
+    """Ray starts once there is something to compute, and serves every later call."""
+    with ExitStack() as stack:
 
-        room = capacity.capacity(cluster, capacity.live_nodes(), capacity.autoscaled_nodes())
-        job = dataclasses.replace(job, gpu=room.gpu, checkpoint_seconds=cluster.checkpoint_seconds)
-        begun = begun_packs(job.checkpoints).values()
-        packs = make_packs(todo, room.workers, room.memory, cluster.max_pack, room.gpu, begun)
-        again: set[str] = set()
-        while packs:
-            run_trials(job, packs, datasets, room, cluster, scratch, listen)
-            # A pack that lost its worker at every try was most likely killed for its memory.
-            lost = [{key: run for key, run in pack.items() if key in todo} for pack in packs]
-            # A run alone cannot be halved, but gets a second round: one lost worker must not fail the sweep.
-            packs = [half for pack in lost if pack.keys() - again for half in split(pack, 2)]
-            again |= {key for pack in lost if len(pack) == 1 for key in pack}
+        @cache
+        def scratch() -> Path:
+            return stack.enter_context(connection.connect(cluster.address, data_bytes, user_files))
+
+        yield lambda *work: _execute(cluster, scratch(), *work)
+
+
+def _execute(
+    cluster: Cluster, scratch: Path, job: Job, todo: Pack, datasets: Mapping[str, Dataset], listen: Listener
+) -> None:
+    from pipeline.sweep.trials import run_trials  # Ray reads its settings at import
+
+    room = capacity.capacity(cluster, capacity.live_nodes(), capacity.autoscaled_nodes())
+    job = dataclasses.replace(job, gpu=room.gpu, checkpoint_seconds=cluster.checkpoint_seconds)
+    begun = begun_packs(job.checkpoints).values()
+    packs = make_packs(todo, room.workers, room.memory, cluster.max_pack, room.gpu, begun)
+    again: set[str] = set()
+    while packs:
+        run_trials(job, packs, datasets, room, cluster, scratch, listen)
+        # A pack that lost its worker at every try was most likely killed for its memory.
+        lost = [{key: run for key, run in pack.items() if key in todo} for pack in packs]
+        # A run alone cannot be halved, but gets a second round: one lost worker must not fail the sweep.
+        packs = [half for pack in lost if pack.keys() - again for half in split(pack, 2)]
+        again |= {key for pack in lost if len(pack) == 1 for key in pack}

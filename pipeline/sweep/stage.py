@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -13,7 +12,7 @@ from pipeline.studies import STUDIES
 from pipeline.sweep.on_ray import on_ray
 from pipeline.sweep.shipping import user_files
 from pipeline.sweep.store import Store
-from pipeline.sweep.sweep import make_plan, sweep
+from pipeline.sweep.sweep import Watcher, make_plan, sweep
 from pipeline.tracking import delivery, outbox
 from pipeline.workspace import params
 from pipeline.workspace.result_files import write_results
@@ -29,15 +28,20 @@ def run_study(name: str) -> None:
     checkpoints = None if cluster.address else checkpoint_folder(name)
     if cluster.checkpoints:
         checkpoints = Path(cluster.checkpoints).resolve() / name
-    executor = partial(on_ray, cluster, user_files(study.user_code(plan.settings).values()))
-    run = partial(sweep, plan, Store(store_folder(name)), executor, checkpoints)
+    # Ray may still hold the planned runs' data when that of the runs which follow is sent.
+    data_bytes = 2 * sum((PREPARED / f"{dataset}.npz").stat().st_size for dataset in plan.datasets)
+
+    def run(*watch: Watcher) -> None:
+        with on_ray(cluster, user_files(study.user_code(plan.settings).values()), data_bytes) as executor:
+            write_results(name, sweep(plan, Store(store_folder(name)), executor, checkpoints, *watch))
+
     if not plan.runs:
         print(f"{name}: switched off")
-        write_results(name, run())
+        run()
         return
     # A second sweep of this study waits here, and then finds the first one's runs in the store.
     with FileLock(study_lock(name)), delivery.LiveTracking(plan.record) as tracking:
-        write_results(name, run(tracking.watch))
+        run(tracking.watch)
         outbox.post_results()
     if not tracking.failed:
         delivery.flush()  # the sweep before this one is no longer the current one

@@ -1,8 +1,8 @@
 """From a study and its data to results. The store's runs are reused, and an executor computes the others."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -37,27 +37,30 @@ class Plan:
     def runs(self) -> Pack:
         return dict(self.planned)
 
+    def extended(self, runs: Iterable[Run]) -> "Plan":
+        planned, listed = list(self.planned), dict(self.record["runs"])
+        for run in runs:
+            data = self.datasets.digest(run.dataset)
+            key = digest([self.record["code"], data, plain(run.shared), plain(run.own)])
+            planned.append((key, run))
+            listed[key] = {"name": run.name, "data": data, "params": plain(run.shared) | run.columns}
+        return replace(self, planned=planned, record=self.record | {"runs": listed})
+
 
 def make_plan(study: Study, settings: Any, common: Common, datasets: Prepared) -> Plan:
-    code = code_fingerprint(study.compute.module)
-    planned = [
-        (digest([code, datasets.digest(run.dataset), plain(run.shared), plain(run.own)]), run)
-        for run in (study.plan(settings, common, datasets) if settings.enabled else [])
-    ]
     record = {
         "study": study.name,
-        "code": code,
+        "code": code_fingerprint(study.compute.module),
         "data": {"source": datasets.about["source"], "classes": datasets.about["datasets"]["main"]["classes"]},
         "settings": plain(settings) | {"seeds": plain(common.seeds)},
         "comparison": asdict(study.comparison),
-        "runs": {
-            key: {"name": run.name, "data": datasets.digest(run.dataset), "params": plain(run.shared) | run.columns}
-            for key, run in planned
-        },
+        "runs": {},
     }
+    plan = Plan(study, settings, datasets, [], record)
+    plan = plan.extended(study.plan(settings, common, datasets) if settings.enabled else [])
     # All that its tables follow from, so that two sweeps with different tables never share a name.
-    record["id"] = digest([record, code_fingerprint(study.summarise.module)])
-    return Plan(study, settings, datasets, planned, record)
+    plan.record["id"] = digest([plan.record, code_fingerprint(study.summarise.module)])
+    return plan
 
 
 def sweep(
@@ -67,15 +70,21 @@ def sweep(
     if not plan.runs:
         return _results(Summary([]), plan.record)
     name = plan.study.name
-    todo = {key: run for key, run in plan.runs.items() if store.get(key) is None}
-    print(
-        f"{name}: {len(plan.runs)} runs, {len(plan.runs) - len(todo)} in the store, {len(todo)} to compute", flush=True
-    )
-    if todo:
-        _compute(plan, todo, store, execute, checkpoints, watch)
 
-    every = [Finished(run, store.whole(key), partial(store.arrays, key)) for key, run in plan.planned]
-    finished = {key: item for (key, _), item in zip(plan.planned, every)}
+    def finish(planned: list[tuple[str, Run]], what: str) -> list[Finished]:
+        runs = dict(planned)
+        todo = {key: run for key, run in runs.items() if store.get(key) is None}
+        print(f"{name}: {len(runs)} {what}, {len(runs) - len(todo)} in the store, {len(todo)} to compute", flush=True)
+        if todo:
+            _compute(plan, todo, store, execute, checkpoints, watch)
+        return [Finished(key, run, store.whole(key), partial(store.arrays, key)) for key, run in planned]
+
+    every = finish(plan.planned, "runs")
+    if plan.study.follow_up and (further := plan.study.follow_up(every, plan.datasets, plan.settings)):
+        plan = plan.extended(further)
+        every += finish(plan.planned[len(every) :], "runs that follow from those")
+
+    finished = {item.key: item for item in every}
     summary = plan.study.summarise(every, plan.datasets, plan.settings)
     summary.tables["runs"] = [
         {"key": key, "name": item.run.name, "seed": item.run.columns.get("seed"), "diverged": item.result.diverged}

@@ -65,6 +65,8 @@ class LiveTracking:
         self.thread.join(5 if kind is KeyboardInterrupt else None)
 
     def watch(self, key: str, curve: list[Row] | None) -> None:
+        if key not in self.sweep["runs"]:  # it follows from the planned runs, and is sent as the sweep closes
+            return
         if curve is None or self.news.qsize() < BACKLOG:
             self.news.put((key, curve))
 

@@ -40,7 +40,8 @@ def post(sweep: Sweep, experiment: str | None = None) -> None:
     """Adds to what is known of the sweep. `experiment` is the name under which DVC runs it."""
     known = read(folder_of(sweep))
     experiments = dict.fromkeys(filter(None, [*known.get("experiments", []), experiment]))
-    write_json(folder_of(sweep) / "sweep.json", known | sweep | {"experiments": list(experiments)})
+    runs = known.get("runs", {}) | sweep["runs"]  # a plan lacks the runs that follow from its results
+    write_json(folder_of(sweep) / "sweep.json", known | sweep | {"runs": runs, "experiments": list(experiments)})
 
 
 def attach(sweep: Sweep, artifacts: Iterable[Path]) -> None:

@@ -63,6 +63,7 @@ class Tracker:
 
     def close(self, sweep: outbox.Sweep, current: bool) -> None:
         """Sends all that the store holds and ends the parent. `sweep` is as it ended: a failed one has no headline."""
+        self.sweep = sweep
         for key in sweep["runs"]:
             self.finished(key)
             if child := self.children.get(key):

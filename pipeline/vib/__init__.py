@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from pipeline.deferred import Code, on_demand
-from pipeline.study import Comparison, Study
+from pipeline.study import Comparison, Plot, Study
 from pipeline.vib.settings import Settings
 
 if TYPE_CHECKING:
@@ -31,9 +31,16 @@ STUDY = Study(
         lowest_first=True,
     ),
     files=(
-        *(f"{name}.csv" for name in ("chosen", "classes", "ellipses", "robustness", "vib_2d", "vae")),
+        *(f"{name}.csv" for name in ("chosen", "classes", "classical", "ellipses", "robustness", "vib_2d", "vae")),
         "vae.npz",
+        "outcomes.npz",
         "model.safetensors",
     ),
-    figures=("sweep", "plane", "robustness", "ellipses", "vae"),
+    figures=("sweep", "plane", "methods", "robustness", "ellipses", "vae"),
+    tables=("betas", "methods", "classes"),
+    curves=Code("pipeline.report.curves:of_vib"),
+    plots=(
+        Plot("error", "VIB: test error against β", "log10_beta", "test_error"),
+        Plot("plane", "VIB: the information plane", "log10_rate_bits", "izy_bits"),
+    ),
 )

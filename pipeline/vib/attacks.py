@@ -1,7 +1,7 @@
 """Accuracy under white-box attacks: FGSM, and projected gradient descent in the L∞ and L2 norms."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from pipeline.pack.random import Seeds
 from pipeline.run import Row
 from pipeline.vib.evaluate import SAMPLES
 from pipeline.vib.model import Model
+from pipeline.vib.settings import ATTACKS
 from pipeline.vib.train import label_values, log_softmax
 
 GRADIENT_SAMPLES = 4  # fresh at every step of PGD; FGSM has one step, and takes SAMPLES
@@ -19,20 +20,17 @@ STANDARDISED_RANGE = 4.0  # standard deviations that count as the range of an in
 
 def robustness(
     model: Model, x: Tensor, y: Tensor, seeds: Seeds, epsilons: Sequence[float], steps: int, dtype: torch.dtype
-) -> list[list[Row]]:
-    """For each member, rows of attack, ε and accuracy. ε is a share of an input's range."""
+) -> Iterator[tuple[Row, Tensor]]:
+    """Each attack at each ε, a share of an input's range, with the (members, examples) that are still right."""
     x = x.flatten(1).expand(len(seeds), -1, -1)
-    rows: list[list[Row]] = [[] for _ in x]
-    for attack in ("fgsm", "pgd", "l2"):
+    for attack in ATTACKS:
         for epsilon in (0.0, *epsilons):
             radius = epsilon * (1.0 if model.image else STANDARDISED_RANGE)
             radius *= math.sqrt(x.shape[2]) / 2 if attack == "l2" else 1.0
             attacked = perturb(model, x, y, seeds, attack, radius, steps, dtype) if radius else x
             with torch.no_grad():
                 predicted = _log_probabilities(model, attacked, seeds, "attacked", 0, SAMPLES).argmax(-1)
-            for member, accuracy in zip(rows, (predicted == y).double().mean(1).tolist()):
-                member.append({"attack": attack, "epsilon": epsilon, "radius": radius, "accuracy": accuracy})
-    return rows
+            yield {"attack": attack, "epsilon": epsilon, "radius": radius}, predicted == y
 
 
 def perturb(

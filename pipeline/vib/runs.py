@@ -1,21 +1,24 @@
 """Computes a pack of VIB runs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pipeline.data.dataset import Dataset
+from pipeline.mi.intervals import Outcomes
 from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.random import Seeds
 from pipeline.run import Result, Run
+from pipeline.vib import classical
 from pipeline.vib.attacks import robustness
 from pipeline.vib.bottleneck import Posterior
 from pipeline.vib.evaluate import classification, posteriors
 from pipeline.vib.model import Model
-from pipeline.vib.settings import Design, Member
+from pipeline.vib.settings import Classical, attack_outcome
 from pipeline.vib.train import distortion, train
 
 ELLIPSES = 300
@@ -24,7 +27,9 @@ RECONSTRUCTED_EXAMPLES = 2000
 EXPLODED = 10  # times the NLL of a uniform guess. Adam's steps are bounded, so weights explode without reaching NaN
 
 
-def compute(data: Dataset, runs: Sequence[Run[Design, Member]], loop: Loop) -> list[Result]:
+def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
+    if isinstance(runs[0].shared, Classical):
+        return [classical.fit(run.shared.method, data) for run in runs]
     design, members = runs[0].shared, [run.own for run in runs]
     model = train(data, design, members, loop)
     seeds = Seeds([member.seed for member in members], loop.device)
@@ -35,27 +40,45 @@ def compute(data: Dataset, runs: Sequence[Run[Design, Member]], loop: Loop) -> l
     if (attacks := design.attacks) and attacks.epsilons:
         split = data.test.head(attacks.examples)
         x, y = loop.tensor(split.x), loop.tensor(split.y)
-        for result, rows in zip(results, robustness(model, x, y, seeds, attacks.epsilons, attacks.steps, loop.dtype)):
-            result.tables["robustness"] = rows
+        for case, held in robustness(model, x, y, seeds, attacks.epsilons, attacks.steps, loop.dtype):
+            for result, right in zip(results, held.cpu().numpy()):
+                result.tables.setdefault("robustness", []).append(case | {"accuracy": float(right.mean())})
+                result.add_outcomes(attack_outcome(case["attack"], case["epsilon"]), right)
 
     finite = finite_members(*model.parameters())
     for index, (result, member) in enumerate(zip(results, members)):
         exploded = design.task != "reconstruct" and result.metrics["train_nll"] > EXPLODED * math.log(len(data.classes))
         result.diverged = exploded or not (finite[index] and math.isfinite(loop.curves[index][-1]["train/loss"]))
         if member.method == "vib":
-            result.arrays = {name: weight[index].cpu().numpy() for name, weight in model.named_parameters()}
+            result.arrays |= {name: weight[index].cpu().numpy() for name, weight in model.named_parameters()}
     return results
 
 
 def _classifiers(model: Model, data: Dataset, seeds: Seeds, loop: Loop) -> list[Result]:
     figures, predictions = classification(model, data, seeds, loop)
-    y = loop.tensor(data.test.y)
-    examples = y.bincount(minlength=len(data.classes)).tolist()
-    results = []
-    for metrics, predicted in zip(member_rows(figures), predictions):
-        wrong = y[predicted != y].bincount(minlength=len(data.classes)).tolist()
-        classes = [{"class": c, "examples": n, "wrong": w} for c, n, w in zip(data.classes, examples, wrong)]
-        results.append(Result(metrics, tables={"classes": classes}))
+    results, y = _results(figures), data.test.y
+    examples = np.bincount(y, minlength=len(data.classes)).tolist()
+    for result, predicted, missed in zip(results, predictions.cpu().numpy(), figures["test_error"].cpu().numpy()):
+        metrics = result.metrics
+        for upper in [name for name in metrics if "izx_upper" in name]:  # the rate is an upper bound too
+            metrics[upper] = min(metrics[upper], metrics[upper.replace("izx_upper", "rate")])
+        metrics["gap"] = metrics["test_error"] - metrics["train_error"]
+        metrics["test_balanced_accuracy"] = Outcomes(~missed, classes=y).mean
+        wrong = np.bincount(y[predicted != y], minlength=len(data.classes)).tolist()
+        result.tables["classes"] = [
+            {"class": c, "examples": n, "wrong": w} for c, n, w in zip(data.classes, examples, wrong)
+        ]
+    return results
+
+
+def _results(figures: Mapping[str, Tensor]) -> list[Result]:
+    """With each figure's mean and outcomes. Of the training and validation splits, only errors keep their outcomes."""
+    results = [Result(means) for means in member_rows({name: v.double().mean(1) for name, v in figures.items()})]
+    for name, values in figures.items():
+        if name in ("train_error", "val_error") or not name.startswith(("train_", "val_")):
+            for result, own in zip(results, values.cpu().numpy()):
+                if not math.isnan(result.metrics[name]):
+                    result.add_outcomes(name, own)
     return results
 
 
@@ -75,14 +98,14 @@ def _reconstructors(model: Model, data: Dataset, seeds: Seeds, loop: Loop) -> li
         x = loop.tensor(split.head(RECONSTRUCTED_EXAMPLES).x).flatten(1)
         posterior = posteriors(model, x)
         outputs = model.decode(posterior, seeds.normal(f"{prefix}z", 0, 1, len(x), model.size))[:, 0]
-        figures[f"{prefix}rate_bits"] = posterior.rate().mean(1) / math.log(2)
-        figures[f"{prefix}distortion_bits"] = distortion(outputs, x, model.image).mean(1) / math.log(2)
+        figures[f"{prefix}rate_bits"] = posterior.rate() / math.log(2)
+        figures[f"{prefix}distortion_bits"] = distortion(outputs, x, model.image) / math.log(2)
 
     def pictures(values: Tensor) -> Tensor:
         return (values.sigmoid() if model.image else values).unflatten(-1, data.shape)
 
     samples = model.decode(Posterior(seeds.normal("prior", 0, PICTURES, model.size), posterior.scale), None)[:, 0]
-    return [
-        Result(metrics, arrays={"reconstructions": rebuilt.cpu().numpy(), "samples": drawn.cpu().numpy()})
-        for metrics, rebuilt, drawn in zip(member_rows(figures), pictures(outputs[:, :PICTURES]), pictures(samples))
-    ]
+    results = _results(figures)
+    for result, rebuilt, drawn in zip(results, pictures(outputs[:, :PICTURES]), pictures(samples)):
+        result.arrays |= {"reconstructions": rebuilt.cpu().numpy(), "samples": drawn.cpu().numpy()}
+    return results

@@ -18,6 +18,13 @@ from pipeline.settings import (
     entries,
 )
 
+MAX_TREE_CLASSES = 100  # boosting grows a tree for each class in every round
+ATTACKS = {"fgsm": "FGSM", "pgd": "L∞ PGD", "l2": "L2 PGD"}
+
+
+def attack_outcome(attack: str, epsilon: float) -> str:
+    return f"{attack}_{epsilon:.10g}_accuracy"
+
 
 @dataclass(frozen=True)
 class Baselines:
@@ -77,6 +84,7 @@ class Settings(Training):
         label_smoothing=(0.01, 0.03, 0.1, 0.3),
         confidence_penalty=(0.1, 0.5, 1.0, 2.0),
     )
+    classical: Grid[Literal["linear", "trees"]] = ("linear", "trees")
     betas_2d: Grid[Strength] = (0.001, 0.03, 0.3)
     betas_vae: Grid[Strength] = (0.1, 0.3, 1.0, 3.0, 10.0)
     steps: Count | Auto = "auto"
@@ -91,6 +99,13 @@ class Design(Training):
     steps: int
     precision: Precision
     attacks: Attacks | None = None
+
+
+@dataclass(frozen=True)
+class Classical:
+    """A model that is no network, and has no seed."""
+
+    method: str
 
 
 @dataclass(frozen=True)

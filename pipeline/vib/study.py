@@ -11,21 +11,23 @@ import pandas as pd
 from pipeline.data.dataset import Dataset
 from pipeline.files import npz_bytes
 from pipeline.run import Finished, Run, Summary
+from pipeline.scores import Scores
 from pipeline.seeds import best_setting, whole_settings
 from pipeline.settings import Common, fields_of
 from pipeline.vib.model import STOCHASTIC
 from pipeline.vib.predictor import serialise
 from pipeline.vib.runs import PICTURES
-from pipeline.vib.settings import Design, Member, Settings, Training
+from pipeline.vib.settings import MAX_TREE_CLASSES, Classical, Design, Member, Settings, Training
 
 AUTO_STEPS, AUTO_EPOCHS = 2000, 8
 ASIDE = ("vib_2d", "vae")  # methods with a table of their own
 # Rough costs on one core, by which packs are balanced.
 WEIGHT_SECONDS, STEP_SECONDS = 3e-9, 4e-4  # of a weight in a step, and of a step whatever its pack
+CLASSICAL_SECONDS = {"linear": 2e-7, "trees": 1e-6}  # of a training value, for each class
 ATTACKED_A_STEP = 50  # examples whose gradient costs as much as a training step
 
 
-def plan(settings: Settings, common: Common, datasets: Mapping[str, Dataset]) -> list[Run[Design, Member]]:
+def plan(settings: Settings, common: Common, datasets: Mapping[str, Dataset]) -> list[Run]:
     data, steps = datasets["main"], settings.steps
     if steps == "auto":
         steps = max(AUTO_STEPS, AUTO_EPOCHS * len(data.train.y) // settings.batch)
@@ -37,12 +39,22 @@ def plan(settings: Settings, common: Common, datasets: Mapping[str, Dataset]) ->
         ("vib_2d", settings.betas_2d, dataclasses.replace(design, task="embed", bottleneck=2)),
         ("vae", settings.betas_vae, dataclasses.replace(design, task="reconstruct")),
     ]
-    return [
+    runs: list[Run] = [
         _run(shared, Member(method, strength, seed), settings, data)
         for method, strengths, shared in sweeps
         for strength in strengths
         for seed in common.seeds
     ]
+    size = len(data.train.y) * data.features
+    for method in settings.classical:
+        if method != "trees" or len(data.classes) <= MAX_TREE_CLASSES:
+            seconds = CLASSICAL_SECONDS[method] * size * len(data.classes)
+            runs.append(
+                Run(
+                    method, {"method": method, "seed": None}, "main", Classical(method), None, seconds, memory=24 * size
+                )
+            )
+    return runs
 
 
 def _run(design: Design, member: Member, settings: Settings, data: Dataset) -> Run[Design, Member]:
@@ -82,9 +94,14 @@ def recommend(sweep: pd.DataFrame, validation_examples: int) -> pd.DataFrame:
 
 def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], settings: Settings) -> Summary:
     data = datasets["main"]
+    scores = Scores.collect(finished, datasets)
+    classical = [item.row for item in finished if isinstance(item.run.shared, Classical)]
+    finished = [item for item in finished if isinstance(item.run.shared, Design)]
     rows = [item.row for item in finished]
     everything = whole_settings(pd.DataFrame(rows), ["method", "strength"])
     summary = Summary([row for row in rows if row["method"] not in ASIDE])
+    summary.files["outcomes.npz"], summary.tables["classical"] = npz_bytes(scores.arrays), classical
+    summary.headline = {f"{row['method']}_test_error": row["test_error"] for row in classical}
     for method in ASIDE:
         summary.tables[method] = [row for row in rows if row["method"] == method]
 
@@ -105,13 +122,15 @@ def summarise(finished: Sequence[Finished], datasets: Mapping[str, Dataset], set
         chosen[method] = best_setting(sweep, "strength", "val_error")
         summary.headline[f"{method}_test_error"] = chosen[method]["test_error"].mean()
     if "vib" in chosen:
-        chosen["recommended"] = pick = recommend(everything[everything["method"] == "vib"], len(data.val.y))
+        pick = recommend(everything[everything["method"] == "vib"], len(data.val.y))
         beta, saved = float(pick["beta"].iloc[0]), int(pick["val_error"].idxmin())
-        summary.files["model.safetensors"] = serialise(finished[saved].arrays(), data, beta)
+        learned = scores.beats_chance(pick, "test_error")
+        chosen["recommended" if learned else "unconfirmed"] = pick
+        summary.files["model.safetensors"] = serialise(finished[saved].arrays(), data, beta, learned)
         collect("classes", [saved])
-        summary.headline |= {"best_beta": chosen["vib"]["beta"].iloc[0], "recommended_beta": beta}
-        summary.headline |= {
-            f"recommended_{name}": pick[name].mean() for name in ("test_error", "rate_bits", "izy_bits")
-        }
+        if learned:
+            summary.headline |= {"best_beta": chosen["vib"]["beta"].iloc[0], "recommended_beta": beta}
+            figures = ("test_error", "rate_bits", "izy_bits")
+            summary.headline |= {f"recommended_{name}": pick[name].mean() for name in figures}
     summary.tables["chosen"] = [{"choice": choice} | rows[i] for choice, picks in chosen.items() for i in picks.index]
     return summary

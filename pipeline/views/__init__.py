@@ -1,8 +1,16 @@
 """How much two contrastive views should share (Tian et al. 2020)."""
 
-from pipeline.deferred import Code
-from pipeline.study import Comparison, Study
+from typing import TYPE_CHECKING
+
+from pipeline.deferred import Code, on_demand
+from pipeline.study import Comparison, Plot, Study
 from pipeline.views.settings import Settings
+
+if TYPE_CHECKING:
+    from pipeline.views.saved import load
+
+__all__ = ["load"]
+__getattr__ = on_demand(load="pipeline.views.saved")
 
 STUDY = Study(
     "views",
@@ -22,7 +30,13 @@ STUDY = Study(
     files=(
         *(f"{name}.csv" for name in ("chosen", "controls", "left_out", "probes", "recommended", "settings")),
         "examples.npz",
+        "outcomes.npz",
+        "model.safetensors",
     ),
-    figures=("examples", "u", "known", "tasks", "splits", "learned", "labels"),
+    figures=("examples", "u", "information", "known", "tasks", "splits", "learned", "labels"),
+    tables=("families", "final"),
+    follow_up=Code("pipeline.views.study:follow_up"),
+    curves=Code("pipeline.report.curves:of_views"),
+    plots=(Plot("u", "The inverted U of the first family", "mi_bits", "probe_accuracy"),),
     user_code=lambda settings: {f"custom.{name}.function": own.function for name, own in settings.custom.items()},
 )

@@ -1,6 +1,7 @@
 """Views that are two random draws of one kind. Each function maps (batch, setting, generator) to one view."""
 
 import math
+from functools import lru_cache
 
 import torch
 from torch import Generator, Tensor
@@ -8,6 +9,8 @@ from torch.nn import functional
 
 PATCH_SHARE = 0.7  # of an image's side
 WINDOW_SHARE = 0.25  # of a series' length
+# `augment` at strength 1. It also turns by a radian, shears by 1, and doubles or halves each channel.
+STRETCH_OCTAVES, SHIFT, NOISE = 0.6, 0.4, 0.3  # the shift in half sides; the noise as a standard deviation
 
 
 def signed(x: Tensor, generator: Generator, *shape: int) -> Tensor:
@@ -15,14 +18,19 @@ def signed(x: Tensor, generator: Generator, *shape: int) -> Tensor:
     return torch.rand(len(x), *shape, generator=generator, device=x.device).mul_(2).sub_(1)
 
 
+@lru_cache(maxsize=16)
+def _pixel_centres(size: tuple[int, int], device: torch.device) -> Tensor:
+    """(2, height, width): across, then down."""
+    across, down = ((torch.arange(n, device=device) * 2 + 1) / n - 1 for n in size[::-1])
+    return torch.stack(torch.meshgrid(across, down, indexing="xy"))
+
+
 def window(x: Tensor, centre: Tensor, extent: Tensor, size: tuple[int, int]) -> Tensor:
     """Resamples a rectangle of each image to `size`, with zeros outside the image.
 
     `centre` and `extent` are (batch, 2), across then down, where the image reaches from -1 to 1.
     """
-    across, down = ((torch.arange(n, device=x.device) * 2 + 1) / n - 1 for n in size[::-1])
-    points = torch.stack(torch.meshgrid(across, down, indexing="xy"))
-    grid = torch.addcmul(centre[..., None, None], extent[..., None, None], points)
+    grid = torch.addcmul(centre[..., None, None], extent[..., None, None], _pixel_centres(size, x.device))
     return functional.grid_sample(x, grid.permute(0, 2, 3, 1), align_corners=False)
 
 
@@ -44,8 +52,17 @@ def noise(x: Tensor, strength: float, generator: Generator) -> Tensor:
 
 
 def augment(x: Tensor, strength: float, generator: Generator) -> Tensor:
-    """Crop, jitter and noise together."""
-    return noise(jitter(crop(x, strength, generator), strength / 2, generator), strength / 2, generator)
+    """Rotation, shear, stretch, shift, gain and noise together, each by up to `strength` times its reach."""
+    channels, height, width = x.shape[1:]
+    draws = signed(x, generator, 6 + channels).mul_(strength)
+    angle, shear, stretch, shift, gain = draws.split([1, 1, 2, 2, channels], 1)
+    cos, sin, aspect = angle.cos(), angle.sin(), height / width
+    turned = torch.cat([cos, (shear - sin) * aspect, sin / aspect, cos], 1).view(-1, 2, 2)
+    matrix = torch.cat([turned * (STRETCH_OCTAVES * stretch).exp2().unsqueeze(1), SHIFT * shift.unsqueeze(2)], 2)
+    points = functional.pad(_pixel_centres((height, width), x.device).flatten(1), (0, 0, 0, 1), value=1)
+    grid = (matrix @ points).mT.unflatten(1, (height, width))
+    moved = functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
+    return noise(moved.mul_(gain.exp2()[..., None, None]).clamp_(max=1), NOISE * strength, generator)
 
 
 def mask(x: Tensor, share: float, generator: Generator) -> Tensor:

@@ -1,51 +1,49 @@
-"""A pack of encoders for two views, and their InfoNCE training."""
+"""A pack of encoders for two views, each with a projection head for InfoNCE."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from torch import Tensor, nn
 
 from pipeline.mi.infonce import infonce
-from pipeline.pack.adam import Adam
-from pipeline.pack.layers import MLP, ConvNet
-from pipeline.pack.loop import Loop, member_rows
+from pipeline.pack.layers import MLP, ConvNet, Linear
 from pipeline.pack.random import Seeds
-from pipeline.views.settings import Design
+from pipeline.views.settings import Training
 
 CONV_CHANNELS = (16, 32)
-CURVE_POINTS = 10
 
 
 class Encoders(nn.Module):
-    """One encoder for each of `shapes`. If there is only one, both views share it."""
+    """One encoder for each of `shapes`. If there is only one, both views share it.
 
-    def __init__(self, seeds: Seeds, name: str, shapes: Sequence[Sequence[int]], design: Design) -> None:
+    The loss sees the heads' codes, and a probe the features before them: a head drops whatever its views do not share.
+    """
+
+    def __init__(
+        self, seeds: Seeds, name: str, shapes: Sequence[Sequence[int]], training: Training, layers: int = 2
+    ) -> None:
         super().__init__()
-        self.temperature = design.temperature
-        self.networks = nn.ModuleList(
-            ConvNet(seeds, f"{name}{side}", shape, CONV_CHANNELS, [design.hidden, design.code])
-            if design.encoder == "conv" and len(shape) in (2, 3)
-            else MLP(seeds, f"{name}{side}", [math.prod(shape), design.hidden, design.code])
+        self.temperature = training.temperature
+        self.bodies = nn.ModuleList(
+            ConvNet(seeds, f"{name}{side}", shape, CONV_CHANNELS, [training.hidden])
+            if training.encoder == "conv" and len(shape) in (2, 3)
+            else MLP(seeds, f"{name}{side}", [math.prod(shape), *[training.hidden] * layers])
             for side, shape in enumerate(shapes)
+        )
+        self.heads = nn.ModuleList(
+            Linear(seeds, f"{name}{side} head", training.hidden, training.code) for side in range(len(shapes))
         )
 
     def forward(self, *views: Tensor) -> list[Tensor]:
-        """Codes of (members, batch, code), scaled so that a dot product is cosine / temperature."""
-        codes = [self.networks[side % len(self.networks)](view) for side, view in enumerate(views)]
+        """Features of (members, batch, hidden), in the dtype of the views."""
+        return [self.bodies[side % len(self.bodies)](view).to(view.dtype).relu() for side, view in enumerate(views)]
+
+    def codes(self, features: Sequence[Tensor]) -> list[Tensor]:
+        """Scaled so that a dot product is cosine / temperature."""
+        codes = [self.heads[side % len(self.heads)](part).float() for side, part in enumerate(features)]
         return [code * (code.square().sum(-1, keepdim=True) * self.temperature + 1e-12).rsqrt() for code in codes]
 
-    def bound(self, first: Tensor, second: Tensor) -> Tensor:
-        """(members,) I_NCE of one batch, in nats, with products in the dtype of the views."""
-        one, two = (code.to(first.dtype) for code in self(first, second))
+    def bound(self, features: Sequence[Tensor]) -> Tensor:
+        """(members,) I_NCE of one batch, in nats, with products in the dtype of the features."""
+        one, two = (code.to(features[0].dtype) for code in self.codes(features))
         return infonce((one @ two.mT).float())
-
-
-def train(encoders: Encoders, pairs: Callable[[int], Sequence[Tensor]], design: Design, loop: Loop) -> None:
-    """`pairs(step)` gives the two views, each of (members, batch, ...)."""
-    optimiser = Adam(encoders.parameters())
-    for step in loop.steps("encoders", design.steps, encoders, optimiser):
-        bound = encoders.bound(*pairs(step))
-        (-bound.sum()).backward()
-        optimiser.step(design.learning_rate)
-        if (step + 1) % math.ceil(design.steps / CURVE_POINTS) == 0:
-            loop.record(step + 1, member_rows({"train/mi_bits": bound.detach() / math.log(2)}))

@@ -1,7 +1,7 @@
 """Every kind of view behind one interface, and one record for each."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,7 +16,6 @@ from pipeline.views import augment, known, scenes, splits
 from pipeline.views.settings import ChannelSplit, Custom, Shared
 
 Pair = tuple[Tensor, Tensor]
-Change = Callable[[Tensor], Tensor]
 STATISTICS_EXAMPLES = 5000
 MAX_LEARNED_CHANNELS = 64
 
@@ -33,11 +32,11 @@ class Views:
 
 @dataclass(frozen=True)
 class Examples:
-    """One split of a dataset, on the device."""
+    """One split of a dataset, on the device. Only instruments need more than `x`."""
 
     x: Tensor
-    y: Tensor
-    data: Dataset
+    y: Tensor | None = None
+    data: Dataset | None = None
 
 
 @dataclass(frozen=True)
@@ -51,10 +50,27 @@ class Family:
     views: Callable[[Any, Examples], Views]  # at a setting
     needs: Need = Need("any data", lambda data: True)
     stand_in: str = "main"  # the dataset that it runs on beside MNIST
-    prepare: Callable[[Any, Tensor], Change] = lambda setting, train: lambda x: x  # done to every example, once
+    convert: Callable[[Tensor, Any], Tensor] = lambda x, setting: x  # done to every example, once
+    standardises: bool = False  # the channels that `convert` gives
     ordered: bool = True  # its settings run from much shared to little, or back
     instrument: bool = False  # it explains, and is never recommended
+    keeps_rows: bool = True  # both views in a row are of that row's example, and so have its label
+    patience: int = 1  # it trains for this many times the steps, at that much lower a rate
     splits_channels_of: str = ""  # colour or series
+
+    def statistics(self, setting: Any, train: Tensor) -> dict[str, Tensor]:
+        """What `prepare` needs to know of the training split."""
+        if not self.standardises:
+            return {}
+        pixels = self.convert(train[:STATISTICS_EXAMPLES], setting).transpose(0, 1).flatten(1)
+        mean, matrix = splits.whitener(pixels, isinstance(setting, ChannelSplit) and setting.kind == "whitened")
+        return {"mean": mean, "matrix": matrix}
+
+    def prepare(self, x: Tensor, setting: Any, statistics: Mapping[str, Tensor]) -> Tensor:
+        x = self.convert(x, setting)
+        if not self.standardises:
+            return x
+        return splits.mix(statistics["matrix"], x - statistics["mean"].view(-1, *[1] * (x.ndim - 2))).contiguous()
 
 
 def _two_draws(one: Callable[[Tensor, float, Generator], Tensor], strength: float, examples: Examples) -> Views:
@@ -74,6 +90,7 @@ def _halves(setting: Any, examples: Examples) -> Views:
 
 
 def _scenes(shared: Shared, examples: Examples) -> Views:
+    assert examples.data is not None
     backgrounds = torch.tensor(examples.data.backgrounds, device=examples.x.device)
     return Views(
         lambda x, g: scenes.pair(x, shared.factors, g, backgrounds),
@@ -84,24 +101,14 @@ def _scenes(shared: Shared, examples: Examples) -> Views:
 
 def _known(bits: float, examples: Examples) -> Views:
     """The only views that see labels."""
+    assert examples.data is not None and examples.y is not None
     labels = examples.data.train.y
     pairs = known.KnownPairs(examples.x, examples.y, np.bincount(labels) / len(labels), bits)
     return Views(lambda x, g: pairs.draw(len(x), g), lambda x, g: (known.with_bits(x, g),), true_bits=pairs.true_bits)
 
 
-def _standardised(convert: Change, train: Tensor, decorrelate: bool = False) -> Change:
-    pixels = convert(train[:STATISTICS_EXAMPLES]).transpose(0, 1).flatten(1)
-    mean, matrix = splits.whitener(pixels, decorrelate)
-    return lambda x: splits.mix(matrix, convert(x) - mean.view(-1, *[1] * (x.ndim - 2))).contiguous()
-
-
-def _in_space(split: ChannelSplit, train: Tensor) -> Change:
-    whiten = split.space == "whitened" and not split.objective  # a generator ends in a whitening of its own
-    return _standardised(partial(splits.to_space, space=split.space), train, whiten)
-
-
-def _in_bands(sigma: float, train: Tensor) -> Change:
-    return _standardised(partial(splits.bands, sigma=sigma), train)
+def _in_space(x: Tensor, split: ChannelSplit) -> Tensor:
+    return splits.to_space(x, split.space)
 
 
 IMAGES = Need("images", lambda data: data.kind == "image")
@@ -113,22 +120,27 @@ CHANNELS = Need(
 )
 TABLE = Need("a table", lambda data: data.kind == "table")
 DIGITS = Need("the built-in digits", lambda data: data.backgrounds is not None)
-COLOUR_SPLIT = Family(_halves, COLOURS, "coloured", _in_space, ordered=False, splits_channels_of="colour")
+COLOUR_SPLIT = Family(
+    _halves, COLOURS, "coloured", _in_space, standardises=True, ordered=False, splits_channels_of="colour"
+)
 FAMILIES = {
     "augment": Family(partial(_two_draws, augment.augment), IMAGES),
     "crop": Family(partial(_two_draws, augment.crop), IMAGES),
     "jitter": Family(partial(_two_draws, augment.jitter), IMAGES, "coloured"),
     "noise": Family(partial(_two_draws, augment.noise)),
     "patch": Family(_apart, IMAGES),
-    "frequency": Family(_halves, IMAGES, prepare=_in_bands),
-    "known": Family(_known, instrument=True),
+    "frequency": Family(_halves, IMAGES, convert=splits.bands, standardises=True),
+    "known": Family(_known, instrument=True, keeps_rows=False),
     "windows": Family(_apart, SERIES, "regimes"),
     "mask": Family(partial(_two_draws, augment.mask), TABLE),
-    "columns": Family(_halves, TABLE, prepare=lambda share, train: partial(splits.columns, share=share)),
-    "scenes": Family(_scenes, DIGITS, ordered=False, instrument=True),
+    "columns": Family(_halves, TABLE, convert=splits.columns),
+    # Finding a digit at any of nine places on a photo is learned slowly, and not at all at the full rate.
+    "scenes": Family(_scenes, DIGITS, ordered=False, instrument=True, keeps_rows=False, patience=3),
     "colour": COLOUR_SPLIT,
     "learned": COLOUR_SPLIT,
-    "channels": Family(_halves, CHANNELS, "mixtures", _in_space, ordered=False, splits_channels_of="series"),
+    "channels": Family(
+        _halves, CHANNELS, "mixtures", _in_space, standardises=True, ordered=False, splits_channels_of="series"
+    ),
     "control": Family(lambda setting, examples: Views(lambda x, g: (x, x), lambda x, g: (x,)), instrument=True),
 }
 
@@ -159,10 +171,12 @@ def _custom(custom: Custom, setting: Any, examples: Examples) -> Views:
             )
         return pair[0].float(), pair[1].float()
 
+    if custom.shared_encoder is False:
+        return Views(draw, draw)
     alike = all(view.shape == example.shape for view in draw(example, Generator(example.device).manual_seed(0)))
     if custom.shared_encoder and not alike:
         raise UserError(f"{custom.function}: a shared encoder needs views in the shape of the examples")
-    return Views(draw, (lambda x, g: (x,)) if alike and custom.shared_encoder is not False else draw)
+    return Views(draw, (lambda x, g: (x,)) if alike else draw)
 
 
 def _is_batch(view: Any, x: Tensor) -> bool:

@@ -6,7 +6,7 @@ the generator starts only once the critic has learned, and slows to a stop.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -16,10 +16,11 @@ from pipeline.pack.adam import Adam
 from pipeline.pack.layers import MLP
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.random import Batches, Seeds
-from pipeline.views.encoders import CURVE_POINTS, Encoders
+from pipeline.views.encoders import Encoders
 from pipeline.views.families import STATISTICS_EXAMPLES
 from pipeline.views.settings import Design
 from pipeline.views.splits import whitener
+from pipeline.views.train import CURVE_POINTS
 
 HIDDEN = 8
 BATCH, LABELLED_BATCH = 96, 32
@@ -44,11 +45,17 @@ class Shift(nn.Module):
 class ViewGenerator(nn.Module):
     """A rotation, two additive couplings between channel 1 and the rest, and a whitening. Each is invertible."""
 
+    mean: Tensor
+    matrix: Tensor
+
     def __init__(self, seeds: Seeds, channels: int) -> None:
         super().__init__()
         self.turn = nn.Parameter(torch.zeros(len(seeds), channels, channels, device=seeds.device))
         self.to_first = Shift(seeds, "to first", channels - 1, 1)
         self.to_rest = Shift(seeds, "to rest", 1, channels - 1)
+        # The whitening of the training split, once training has ended.
+        self.register_buffer("mean", self.turn.new_zeros(len(seeds), channels, 1))
+        self.register_buffer("matrix", torch.zeros_like(self.turn))
 
     def couple(self, x: Tensor) -> Tensor:
         """(members, batch, channels, ...) -> (members, channels, pixels), before the whitening."""
@@ -65,6 +72,11 @@ class ViewGenerator(nn.Module):
         white = torch.baddbmm(-matrix @ mean, matrix, pixels)
         return white.view(len(x), x.shape[2], x.shape[1], *x.shape[3:]).transpose(1, 2)
 
+    def frozen(self, examples: Sequence[Tensor]) -> list[Tensor]:
+        """Each member's examples, through the trained generator."""
+        chunks = zip(*(x.split(1000) for x in examples))
+        return list(torch.cat([self(torch.stack(chunk), (self.mean, self.matrix)) for chunk in chunks], 1).contiguous())
+
 
 def learn_views(
     train: Sequence[Tensor],
@@ -74,15 +86,15 @@ def learn_views(
     seeds: Seeds,
     design: Design,
     loop: Loop,
-) -> Callable[[Sequence[Tensor]], list[Tensor]]:
-    """Trains a generator on each member's examples, and returns them frozen. `labels` belong to the first examples."""
+) -> ViewGenerator:
+    """Trains a generator on each member's examples. `labels` belong to the first examples."""
     shape = train[0].shape[1:]
     shapes = [(1, *shape[1:]), (shape[0] - 1, *shape[1:])]
     weights = {"unsupervised": 1.0, "supervised": 0.0, "semi": design.generator_mi_weight}
     mi_weight = train[0].new_tensor([weights[name] for name in objectives]).view(-1, 1, 1)
     supervised = train[0].new_tensor([name != "unsupervised" for name in objectives]).view(-1, 1, 1)
 
-    generator, critic = ViewGenerator(seeds, shape[0]), Encoders(seeds, "critic", shapes, design)
+    generator, critic = ViewGenerator(seeds, shape[0]), Encoders(seeds, "critic", shapes, design, layers=1)
     classifiers = nn.ModuleList(
         MLP(seeds, f"class{side}", [math.prod(s), 64, classes]) for side, s in enumerate(shapes)
     )
@@ -105,7 +117,7 @@ def learn_views(
         with torch.set_grad_enabled(step >= WARM_UP_SHARE * total):
             made = generator(torch.stack([x.index_select(0, picked) for x, picked in zip(train, rows)]))
         free, tagged = made.split([unlabelled.size, labelled.size], 1)
-        bound = critic.bound(*halves(free, -mi_weight))
+        bound = critic.bound(critic(*halves(free, -mi_weight)))
         fits = [
             functional.cross_entropy(classifier(view).mT, labels[known], reduction="none").mean(1)
             for classifier, view in zip(classifiers, halves(tagged, supervised))
@@ -118,10 +130,6 @@ def learn_views(
             loop.record(step + 1, member_rows({"generator/mi_bits": bound.detach() / math.log(2)}))
 
     generator.requires_grad_(False)
-    whitening = whitener(generator.couple(torch.stack([x[:STATISTICS_EXAMPLES] for x in train])))
-
-    def apply(examples: Sequence[Tensor]) -> list[Tensor]:
-        chunks = zip(*(x.split(1000) for x in examples))
-        return list(torch.cat([generator(torch.stack(chunk), whitening) for chunk in chunks], 1).contiguous())
-
-    return apply
+    pixels = generator.couple(torch.stack([x[:STATISTICS_EXAMPLES] for x in train]))
+    generator.mean, generator.matrix = whitener(pixels)
+    return generator

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0)  # relative to the mean variance of the features
+PENALTIES = (1e-3, 1e-2, 1e-1, 0.3, 1.0, 3.0, 10.0)  # relative to the mean variance of the features
 
 
 def probe(features: list[Tensor], labels: list[Tensor], count: int) -> tuple[Tensor, Tensor]:
-    """(validation, test) accuracy of each member, fitted on the first `count` labels.
+    """Each member's validation accuracy, and which test examples it gets right, from the first `count` labels.
 
     Both lists hold train, validation and test: features of (members, n, size) and labels of (members, n).
     The penalty is chosen on validation.
@@ -15,13 +15,19 @@ def probe(features: list[Tensor], labels: list[Tensor], count: int) -> tuple[Ten
     train, val, test = (part.double().nan_to_num() for part in (features[0][:, :count], *features[1:]))
     targets = torch.nn.functional.one_hot(labels[0][:, :count]).double()
     mean, prior = train.mean(1, keepdim=True), targets.mean(1, keepdim=True)
-    left, values, right = torch.linalg.svd(train - mean, full_matrices=False)
-    scale = values.square().sum(1, keepdim=True) / train.shape[2] + 1e-12
-    projected = left.mT @ (targets - prior)
-    weights = [right.mT @ ((values / (values.square() + p * scale)).unsqueeze(2) * projected) for p in PENALTIES]
+    train, targets = train - mean, targets - prior
+    scale = train.square().sum((1, 2), keepdim=True) / train.shape[2] + 1e-12
+    wide = train.shape[1] < train.shape[2]  # then the system of the examples is the smaller one
+    gram, sums = (train @ train.mT, targets) if wide else (train.mT @ train, train.mT @ targets)
+    identity = torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)
 
-    def accuracies(x: Tensor, y: Tensor) -> Tensor:
-        return torch.stack([(((x - mean) @ w + prior).argmax(2) == y).double().mean(1) for w in weights], 1)
+    def fitted(penalty: float) -> Tensor:
+        solved = sums.cholesky_solve(torch.linalg.cholesky_ex(gram.addcmul(identity, scale, value=penalty)).L)
+        return train.mT @ solved if wide else solved
 
-    on_val, best = accuracies(val, labels[1]).max(1, keepdim=True)
-    return on_val.squeeze(1), accuracies(test, labels[2]).gather(1, best).squeeze(1)
+    def right(x: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        return (x @ weights + (prior - mean @ weights)).argmax(2) == y
+
+    weights = torch.stack([fitted(penalty) for penalty in PENALTIES])
+    on_val, best = torch.stack([right(val, labels[1], each).double().mean(1) for each in weights]).max(0)
+    return on_val, right(test, labels[2], weights[best, range(len(best))])

@@ -1,4 +1,4 @@
-"""Brings a workspace's own files up to date. In format 1, dvc.yaml lets DVC empty the output folders."""
+"""Brings a workspace's own files up to date. In format 1, dvc.yaml lets DVC empty its outputs, and has no plots."""
 
 import json
 import sys
@@ -9,8 +9,10 @@ from ruamel.yaml import YAML
 
 from pipeline.errors import UserError
 from pipeline.files import replacing
+from pipeline.layout import REPORTS
 from pipeline.workspace import params
 from pipeline.workspace.outputs import OUTPUTS, gitignores, ignore_rules, not_ours
+from pipeline.workspace.pipeline_files import plots
 from pipeline.workspace.yaml_text import read_yaml
 
 IGNORE_HEADING = "# Any other file in these folders is yours: DVC neither records nor removes it."
@@ -26,13 +28,13 @@ def migrate() -> None:
     pipeline = yaml.load(Path("dvc.yaml"))
     stages = {name: stage for name, stage in pipeline["stages"].items() if name in OUTPUTS}
     cleared = [output for name, stage in stages.items() for output in _make_persistent(stage, OUTPUTS[name])]
-    if not cleared:
+    if not (_add_tables(pipeline) or cleared):
         return
     if "${data.path}" in (watched := stages.get("prepare", {}).get("deps", [])):
         watched.remove("${data.path}")  # the check stage watches the data, and an empty path would be the workspace
     with replacing(Path("dvc.yaml")) as file:
         yaml.dump(pipeline, file)
-    print("Updated dvc.yaml and the ignore files, so that DVC leaves your own files alone. Commit them.")
+    print("Updated dvc.yaml and the ignore files for this version of infosweep. Commit them.")
 
     # The DVC that runs this stage still follows the file as it was.
     if others := not_ours(path for output in cleared for path in (output, *output.rglob("*")) if path.is_file()):
@@ -61,6 +63,17 @@ def _append_missing(path: Path, lines: list[str]) -> None:
         path.parent.mkdir(exist_ok=True)
         with path.open("a") as file:
             file.write("\n".join(["", *missing, ""] if text else [*missing, ""]))
+
+
+def _add_tables(pipeline: dict[str, Any]) -> bool:
+    """Gives the report its tables and plots, unless the user already keeps files of their own in that folder."""
+    tables, outs = REPORTS / "tables", pipeline["stages"].get("report", {}).get("outs")
+    if outs is None or tables.as_posix() in str(outs) or tables.exists():
+        return False
+    outs.append({tables.as_posix(): {"persist": True}})
+    outs.fa.set_block_style()
+    pipeline["plots"] = [*(pipeline.get("plots") or []), *({path: options} for path, options in plots().items())]
+    return True
 
 
 def _make_persistent(stage: dict[str, Any], ours: list[Path]) -> list[Path]:

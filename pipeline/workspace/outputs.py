@@ -17,17 +17,33 @@ from pipeline.errors import UserError
 from pipeline.files import replacing
 from pipeline.layout import FINGERPRINTS, METRICS, PREPARED, REPORTS, RESULTS, state
 from pipeline.studies import STUDIES
+from pipeline.study import Plot
 
 DATASETS = ("main", "small", "iris", "coloured", "regimes", "mixtures")
+MATTER_TABLES = ("datasets", "claims", "rules", "settings", "provenance")
+# Users also convert figures themselves, under the same names. So DVC never sees these, and foreign ones are let be.
+CONVERTED = (".svg", ".png")
+
+
+def plot_file(study: str, plot: Plot) -> Path:
+    return REPORTS / "tables" / f"plot-{study}-{plot.curve}.csv"
+
+
+_FIGURES = [f"{name}-{figure}" for name, study in STUDIES.items() for figure in study.figures]
+_TABLES = [*MATTER_TABLES, *(f"{name}-{table}" for name, study in STUDIES.items() for table in study.tables)]
 FOLDERS = {
     PREPARED: ["about.json", "splits.csv", *(f"{name}.npz" for name in DATASETS)],
     **{RESULTS / name: ["sweep.json", "runs.csv", *study.files] for name, study in STUDIES.items()},
-    REPORTS / "figures": [f"{name}-{figure}.pdf" for name, study in STUDIES.items() for figure in study.figures],
+    REPORTS / "figures": [figure + suffix for figure in _FIGURES for suffix in (".pdf", *CONVERTED)],
+    REPORTS / "tables": [
+        *(f"{table}.{kind}" for table in _TABLES for kind in ("csv", "tex")),
+        *(plot_file(name, plot).name for name, study in STUDIES.items() for plot in study.plots),
+    ],
 }
 OUTPUTS = {
     "prepare": [PREPARED],
     **{study: [RESULTS / f"{study}.csv", RESULTS / study, METRICS / f"{study}.json"] for study in STUDIES},
-    "report": [REPORTS / "report.pdf", REPORTS / "claims.json", REPORTS / "figures"],
+    "report": [REPORTS / "report.pdf", REPORTS / "claims.json", REPORTS / "figures", REPORTS / "tables"],
 }
 WRITTEN = (FINGERPRINTS, *(output for outputs in OUTPUTS.values() for output in outputs))
 
@@ -36,6 +52,7 @@ def ignore_rules() -> list[str]:
     """The lines of .dvcignore that leave DVC only our own names in each output folder."""
     rules = []
     for folder, names in FOLDERS.items():
+        names = [name for name in names if not name.endswith(CONVERTED)]
         rules += [f"/{folder.as_posix()}/*", *(f"!/{folder.as_posix()}/{name}" for name in names)]
     return rules
 
@@ -71,13 +88,14 @@ def publish(draft: Path, *stages: str) -> None:
     new = [path for stage in stages for path in stage_files(stage, draft)]
     if unlisted := {path.relative_to(draft) for path in draft.rglob("*") if path.is_file()} - set(new):
         raise RuntimeError(f"{sorted(unlisted)} must be listed among their study's files or figures")
-    if others := not_ours(old):
+    foreign = not_ours(old)
+    if others := [path for path in foreign if path in new or path.suffix not in CONVERTED]:
         raise UserError(
             f"infosweep did not write {', '.join(map(str, others))} as it is now, and will not replace it. "
             "Rename or delete it, and run the command again. Finished runs are kept"
         )
     _remember(_md5(draft / path) for path in new)
-    for path in old:
+    for path in set(old) - set(foreign):
         path.unlink()
     for folder in (output for stage in stages for output in OUTPUTS[stage]):
         (folder if folder in FOLDERS else folder.parent).mkdir(parents=True, exist_ok=True)

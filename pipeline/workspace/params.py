@@ -7,6 +7,7 @@ from typing import Any
 
 from pipeline.data.settings import DataSettings
 from pipeline.errors import UserError
+from pipeline.report.settings import ReportSettings
 from pipeline.settings import Common, check_names, parse, plain
 from pipeline.studies import STUDIES
 from pipeline.study import check_size
@@ -14,6 +15,7 @@ from pipeline.sweep.settings import Cluster
 from pipeline.workspace.yaml_text import read_yaml
 
 BLOCKS = {"data": DataSettings, "cluster": Cluster} | {name: study.settings for name, study in STUDIES.items()}
+BLOCKS["report"] = ReportSettings
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Params:
     common: Common
     data: DataSettings
     cluster: Cluster
+    report: ReportSettings
     studies: Mapping[str, Any]
 
 
@@ -43,4 +46,4 @@ def checked(raw: Any) -> Params:
             check_size(name, blocks[name], common)
     except UserError as error:
         raise UserError(f"params.yaml: {error}") from None
-    return Params(common, blocks.pop("data"), blocks.pop("cluster"), blocks)
+    return Params(common, blocks.pop("data"), blocks.pop("cluster"), blocks.pop("report"), blocks)

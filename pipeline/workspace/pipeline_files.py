@@ -1,8 +1,10 @@
 """dvc.yaml and the stages' scripts, with a stage for each registered study."""
 
+import json
+
 from pipeline.layout import FINGERPRINTS, METRICS, PREPARED, RESULTS, TEMPLATE
 from pipeline.studies import STUDIES
-from pipeline.workspace.outputs import OUTPUTS
+from pipeline.workspace.outputs import OUTPUTS, plot_file
 
 HEADING = """\
 # params -> data -> runs -> tables -> report. Finished runs live in .infosweep/, outside every stage's outputs,
@@ -43,9 +45,20 @@ def _dvc_yaml() -> str:
     for name, study in STUDIES.items():
         text += _stage(name, study.question, [PREPARED], ["seeds", "precision", name])
     results = [path for name in STUDIES for path in OUTPUTS[name] if path.parent == RESULTS]
-    return text + _stage(
-        "report", "Draw the figures, judge the claims and set the PDF", [PREPARED / "about.json", *results], []
-    )
+    purpose = "Draw the figures, judge the claims and set the PDF"
+    text += _stage("report", purpose, [PREPARED / "about.json", *results], ["report"])
+    if entries := [f"  - {path}: {json.dumps(options, ensure_ascii=False)}\n" for path, options in plots().items()]:
+        text += "plots:\n" + "".join(entries)
+    return text
+
+
+def plots() -> dict[str, dict[str, str]]:
+    """What `dvc plots` draws of each file."""
+    return {
+        plot_file(name, plot).as_posix(): {"x": plot.x, "y": plot.y, "title": plot.title}
+        for name, study in STUDIES.items()
+        for plot in study.plots
+    }
 
 
 def _stage(name: str, purpose: str, inputs: list, params: list[str]) -> str:

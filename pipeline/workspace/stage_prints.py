@@ -20,6 +20,7 @@ def write_stage_prints(settings: Params, sweeps: list[Sweep]) -> None:
     # A section names its figures' module without importing it, so the report's whole folder counts.
     drawing = [f"pipeline.report.{path.stem}" for path in sorted((PACKAGE / "report").glob("[!_]*.py"))]
     prints["report"] = [*map(code_fingerprint, drawing), (PACKAGE / "report" / "report.typ").read_text("utf-8")]
+    prints["report"].append(plain(settings.report))
     for name, study in STUDIES.items():
         prints["report"].append(code_fingerprint(study.section.module))
         prints[name] = [code_fingerprint(code.module) for code in (study.plan, study.compute, study.summarise)]

@@ -15,7 +15,7 @@ vib:
   attacks: { epsilons: [0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4], steps: 50, examples: 1000 }
 views:
   families:
-    augment: [0, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6, 0.8, 1.2, 1.6]
+    augment: [0, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.2]
     crop: [0, 0.05, 0.1, 0.15, 0.25, 0.4, 0.6, 1.0, 1.5]
     jitter: [0, 0.5, 1.0, 1.25, 1.5, 2.0, 3.0, 5.0, 8.0]
     noise: [0, 0.15, 0.3, 0.6, 1.0, 1.5, 3.0, 5.0, 10.0]
@@ -27,16 +27,18 @@ views:
     colour: [rgb, xyz, ydbdr, yiq, opponent, lab, hsv, whitened]
   encoder: conv
   steps: 3000
+  final_factor: 4
+  batch: 256
+  learning_rate: 0.003
   pairs: 2500
   labels: 1000
   label_counts: [50, 100, 300]
   generator_steps: 2000
 ei:
   networks:
-    iris: { checkpoints: 80 } # every 50 epochs
-    mnist: { checkpoints: 50 } # every 10 epochs
-    mnist-shallow: { checkpoints: 50 }
-    mnist-deep: { checkpoints: 50 }
-  spacing: linear
+    iris: { checkpoints: 80 }
+    mnist: { steps: 250000, checkpoints: 50 }
+    mnist-shallow: { steps: 250000, checkpoints: 50 }
+    mnist-deep: { steps: 250000, checkpoints: 50 }
   tolerance: 0.01
   manifold: { points: 101 }

@@ -3,6 +3,7 @@ seeds: [0, 1]
 vib:
   betas: [0, 0.001, 0.1, 2.0]
   baselines: { weight_decay: [0.1], dropout: [0.25], label_smoothing: [0.1], confidence_penalty: [0.5] }
+  classical: [linear]
   betas_2d: [0.03]
   betas_vae: [0.3, 3.0]
   hidden: [64]
@@ -12,7 +13,7 @@ vib:
   attacks: { epsilons: [0.1, 0.4], steps: 5, examples: 100 }
 views:
   families:
-    augment: [0, 0.2, 1.6]
+    augment: [0, 0.03, 0.3, 1.6]
     crop: []
     jitter: []
     noise: [0, 0.6, 5.0]
@@ -27,9 +28,8 @@ views:
     learned: [rgb unsupervised, rgb semi]
     channels: [raw, raw unsupervised, raw semi]
   hidden: 64
-  steps: 60
-  batch: 128
-  learning_rate: 0.005
+  steps: 50
+  final_factor: 5
   pairs: 250
   labels: 200
   label_counts: [50]

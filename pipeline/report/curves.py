@@ -1,0 +1,64 @@
+"""The curves by which experiments are compared, in `dvc plots` and in `infosweep compare`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pipeline.files import csv_bytes
+from pipeline.results import Results
+from pipeline.seeds import whole_settings
+from pipeline.study import Plot
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str  # that of a Plot, if DVC draws it
+    title: str
+    x_label: str
+    y_label: str
+    points: pd.DataFrame  # mean, low and high against the index
+    log_x: bool = False
+    is_share: bool = False
+
+    def as_csv(self, plot: Plot) -> bytes:
+        """DVC's plots have no logarithmic axis, so that is applied here."""
+        points = self.points[self.points.index > 0].rename(index=np.log10) if self.log_x else self.points
+        return csv_bytes(points.rename(columns={"mean": plot.y}).reset_index(names=plot.x).to_dict("records"))
+
+
+def of_vib(results: Results) -> list[Curve]:
+    vib = whole_settings(results.main, ["method", "strength"]).query("method == 'vib'").sort_values("beta")
+    if vib.empty:
+        return []
+    error, rate, label = (results.scores.along(vib, "beta", name) for name in ("test_error", "rate_bits", "izy_bits"))
+    return [
+        Curve("error", "error", "β", "test error", error, log_x=True, is_share=True),
+        Curve("rate", "rate", "β", "rate (bits)", rate, log_x=True),
+        Curve("plane", "information plane", "rate (bits)", "I(Z;Y) ≥ (bits)", label.set_axis(rate["mean"]), log_x=True),
+    ]
+
+
+def of_views(results: Results) -> list[Curve]:
+    curves: list[Curve] = []
+    for family, rows in whole_settings(results.main, ["family", "setting"]).groupby("family", sort=False):
+        shared, accuracy = (results.scores.along(rows, "setting", name) for name in ("mi_bits", "probe_accuracy"))
+        points = accuracy.set_axis(shared["mean"]).sort_index()
+        curves.append(
+            Curve("" if curves else "u", family, "I(v1;v2) ≥ (bits)", "probe accuracy", points, is_share=True)
+        )
+    return curves
+
+
+def of_ei(results: Results) -> list[Curve]:
+    if results.main.empty:
+        return []
+    table = whole_settings(results.main, ["network", "activation"])
+    table = table[table.get("learned", True) & ~table["shuffled"] & (table["step"] > 0)]
+    curves: list[Curve] = []
+    for (network, activation), rows in table.groupby(["network", "activation"], sort=False):
+        totals = rows.groupby(["step", "seed"], as_index=False)["ei"].sum(skipna=False)
+        points = results.scores.along(totals, "step", "ei").dropna(subset="mean")
+        name = "" if curves else "total"
+        curves.append(Curve(name, f"{network}, {activation}", "updates", "EI of all layers (bits)", points, log_x=True))
+    return curves

@@ -1,0 +1,81 @@
+"""Trains encoders by InfoNCE and, on the same views, the classifiers that measure what a view says of the label."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline.pack.adam import Adam
+from pipeline.pack.layers import MLP
+from pipeline.pack.loop import Loop, member_rows
+from pipeline.pack.random import Seeds
+from pipeline.views.encoders import Encoders
+from pipeline.views.settings import Design
+
+CURVE_POINTS = 10
+WARM_UP_SHARE = 0.1  # of the steps. After them the rate falls in a line to zero
+METER_HIDDEN = 64
+FEATURE_SCALE = 0.25  # of the features that the meter reads, which puts them on a par with pixels
+
+
+class Meter(nn.Module):
+    """A classifier for each kind of view, whose cross-entropy bounds I(v;y) from below.
+
+    It reads the view and the encoder's features of it, and sends no gradient back, so its labels reach no encoder.
+    """
+
+    def __init__(self, seeds: Seeds, shapes: Sequence[Sequence[int]], hidden: int, class_shares: Tensor) -> None:
+        super().__init__()
+        self.log_prior = class_shares.log()
+        self.classifiers = nn.ModuleList(
+            MLP(seeds, f"meter{side}", [math.prod(shape) + hidden, METER_HIDDEN, len(class_shares)])
+            for side, shape in enumerate(shapes)
+        )
+
+    def forward(self, views: Sequence[Tensor], features: Sequence[Tensor]) -> list[Tensor]:
+        """What each classifier adds to the log prior: (members, batch, classes)."""
+        evidence = []
+        for classifier, view, found in zip(self.classifiers, views, features):
+            unit_scale = functional.rms_norm(found.detach(), found.shape[-1:], eps=1e-6)
+            evidence.append(classifier(torch.cat([view.flatten(2), FEATURE_SCALE * unit_scale], 2)))
+        return evidence
+
+    def nats(self, evidence: Tensor, y: Tensor) -> Tensor:
+        """-log q(y|v), of (members, batch)."""
+        return functional.cross_entropy((evidence + self.log_prior).mT, y.expand(len(evidence), -1), reduction="none")
+
+
+def learning_rate(design: Design, step: int) -> float:
+    done = (step + 0.5) / design.steps
+    return design.learning_rate * min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
+
+
+def train(
+    encoders: Encoders,
+    meter: Meter | None,
+    batch: Callable[[int], tuple[Sequence[Tensor], Tensor]],
+    design: Design,
+    loop: Loop,
+) -> None:
+    """`batch(step)` gives the two views, each of (members, batch, ...), and their labels. A control's encoders stay."""
+    trained = nn.ModuleList(filter(None, [None if design.family == "control" else encoders, meter]))
+    if not trained:
+        return
+    optimiser = Adam(trained.parameters())
+    for step in loop.steps("encoders", design.steps, trained, optimiser):
+        views, y = batch(step)
+        if design.family == "control":
+            with torch.no_grad():
+                features, bound = encoders(views[0]), y.new_zeros(len(y), dtype=torch.float32)
+        else:
+            features = encoders(*views)
+            bound = encoders.bound(features)
+        loss = -bound
+        if meter is not None:
+            loss = loss + sum(meter.nats(evidence, y).mean(1) for evidence in meter(views, features))
+        loss.sum().backward()
+        optimiser.step(learning_rate(design, step))
+        if (step + 1) % math.ceil(design.steps / CURVE_POINTS) == 0:
+            loop.record(step + 1, member_rows({"train/mi_bits": bound.detach() / math.log(2)}))
