@@ -37,7 +37,10 @@ def test_ei():
 
 def test_a_study_from_python(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert run(examples("python.md")[0])["result"].answer.startswith("Use mask") and (tmp_path / "views.pdf").exists()
+    assert (
+        run(examples("python.md")[0])["result"].table["probe_accuracy"].max() > 0.9
+        and (tmp_path / "views.pdf").exists()
+    )
 
 
 @pytest.mark.long

@@ -15,10 +15,13 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils import prune
 
-from pipeline.ei import measure, measure_model
+from pipeline.ei import edges, measure, measure_model
 from pipeline.ei.bins import ACTIVATIONS
 from pipeline.ei.counting import extrapolate
+from pipeline.ei.settings import Edge, OneEdge
+from pipeline.ei.train import Networks
 from pipeline.errors import UserError
+from pipeline.pack.random import Seeds
 
 # Brute force with 1e8 samples, overflow clipped.
 REFERENCE = json.loads((Path(__file__).parent / "data" / "ei-reference.json").read_text())
@@ -304,3 +307,19 @@ def test_published_manifold():
         found = measure(linear([[row.weight_a, row.weight_b]]), "sigmoid", 64)
         # Counting 100,000 samples in 4,096 cells reads high, by 0.03 bit for each further output bin of a cell.
         assert -0.04 <= row.ei - found.ei <= 0.1, row
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "tanh"])
+def test_the_limit_of_fine_bins_is_where_many_bins_peak(activation):
+    found = edges.edge(Edge(reach=4, points=81), OneEdge(activation, 256, "clip"), torch.device("cpu"))
+    curve = pd.DataFrame(found.tables["edge"])
+    top = curve[(curve["weight"] / found.metrics["fine_peak_weight"] - 1).abs() < 0.2]
+    bend, slope, _ = np.polyfit(np.log(top["weight"]), top["ei"], 2)  # through the ripple
+    assert np.exp(-slope / (2 * bend)) == pytest.approx(found.metrics["fine_peak_weight"], rel=0.02)
+
+
+def test_every_relu_starts_switched_on():
+    networks, x = Networks(Seeds(range(8)), [4, 5, 5, 3], "relu"), torch.rand(100, 4)
+    assert not (networks(x).amax(2) > 0).all()
+    networks.wake(x)
+    assert (networks(x).amax(2) > 0).all()

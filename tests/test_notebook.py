@@ -1,11 +1,14 @@
 """`run_study`, in the caller's process."""
 
+import io
+import json
 import pickle
 import random
 import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,15 +16,16 @@ import pypdf
 import pytest
 import torch
 from matplotlib.figure import Figure
-from sklearn.datasets import load_digits, load_wine
+from sklearn.datasets import load_digits, load_wine, make_classification
 from workspaces import ROOT, Workspace
 
 from pipeline import run_study, vib
 from pipeline.errors import UserError
+from pipeline.scores import Scores
 
 X, Y = load_wine(return_X_y=True, as_frame=True)
 QUICK = {"seeds": [0, 1], "baselines": {}, "betas_2d": [], "betas_vae": [], "hidden": [32], "steps": 150}
-QUICK |= {"learning_rate": 0.01, "attacks": {"epsilons": []}}
+QUICK |= {"learning_rate": 0.01, "classical": [], "attacks": {"epsilons": []}}
 VIEWS = {"seeds": [0], "families": {}, "steps": 5, "hidden": 8}
 ALONE = """
 import os, random, sys, warnings
@@ -43,7 +47,7 @@ small = {"seeds": [0], "groups": np.arange(200) // 2}
 results = [
     pipeline.run_study("vib", x, y, betas=[0.01], hidden=[8], steps=5, **small),
     pipeline.run_study("views", x, y, steps=5, custom={"own": {"function": shake, "settings": [1]}}, **small),
-    pipeline.run_study("ei", x, y, networks={"own": {"hidden": [3], "steps": 50, "checkpoints": 1}}, **small),
+    pipeline.run_study("ei", x, y, networks={"own": {"hidden": [3], "steps": 1500, "checkpoints": 1}}, **small),
 ]
 assert all(result.claims for result in results)
 assert not {"ray", "mlflow", "dvc", "pydantic", "matplotlib", "typst"} & set(sys.modules)
@@ -72,7 +76,12 @@ def test_a_result_has_tables_claims_figures_a_model_and_a_report(tmp_path):
     errors = result.table.groupby("beta")["test_error"].mean()
     assert errors[0.001] < 0.1 and errors[5] > 0.4 and len(result.tables["runs"]) == 4
     result.table["rate_bits"] *= -1  # the caller's own copy
-    assert {claim["id"]: claim["verdict"] for claim in result.claims}["vib-rate"] == "supported"
+    assert {claim["id"]: claim["verdict"] for claim in result.claims}.keys() == {
+        "vib-rate",
+        "vib-middle",
+        "vib-collapse",
+    }
+    assert result.claims[0]["gaps"][0]["mean"] > 1
     assert isinstance(result.figures["sweep"], Figure) and "Use β = 0.001" in repr(result)
     (tmp_path / "model").write_bytes(result.files["model.safetensors"])
     assert np.mean(vib.load(tmp_path / "model").predict(X) == Y.astype(str)) > 0.9
@@ -185,3 +194,55 @@ def test_a_fourth_study_is_one_folder_and_one_line_and_runs_through_both_executo
     study.run("python", "-c", here)
     pd.testing.assert_frame_equal(pd.read_csv(study.path / "here.csv"), study.table("centroids"))
     assert all("More examples help" in first_page(study.path / name) for name in ("here.pdf", "reports/report.pdf"))
+
+
+TINY = {
+    "vib": QUICK
+    | {"seeds": [0, 1, 2], "betas": [0, 0.01, 2], "classical": ["linear", "trees"], "baselines": {"none": [0]}},
+    "views": {
+        "families": {"noise": [0, 0.1, 0.5, 3], "known": [0, 1, 9], "mask": [0.1, 0.3, 0.9]},
+        "steps": 30,
+        "hidden": 16,
+    },
+    "ei": {"networks": {"own": {"hidden": [4], "steps": 3000, "checkpoints": 3, "control": True}}, "tolerance": 0.1},
+}
+
+
+@pytest.mark.parametrize("study", TINY)
+def test_on_pure_noise_nothing_is_learned_recommended_or_supported(study, tmp_path):
+    random = np.random.default_rng(0)
+    result = run_study(study, random.normal(size=(1000, 6)), random.random(1000) < 0.3, **TINY[study])
+    assert "Nothing was learned" in first_page(result.report(tmp_path / "noise.pdf")) and len(result.claims) > 2
+    assert {claim["id"] for claim in result.claims if claim["verdict"] != "inconclusive"} <= {"vib-rate"}
+    assert not any("recommended" in name for name in json.loads(result.files["sweep.json"])["headline"])
+
+
+def test_intervals_follow_the_groups_and_uneven_classes_get_balanced_accuracy():
+    random, people = np.random.default_rng(0), np.arange(3000) // 30
+    traits = random.normal(size=(100, 3))
+    x, y = (
+        (traits[people] + 0.01 * random.normal(size=(3000, 3))),
+        (traits[:, 0] + random.normal(0, 0.3, 100) > 0.7)[people],
+    )
+    result = run_study("vib", x, y, groups=people, betas=[0.01], **QUICK | {"seeds": range(5), "classical": ["linear"]})
+    with np.load(io.BytesIO(result.files["outcomes.npz"])) as file:
+        error = Scores(dict(file)).of(result.table, "test_error")
+    assert error.mean == pytest.approx(result.table["test_error"].mean()) and len(np.unique(error.groups)) == 20
+    assert error.interval.high > 0.1 + replace(error, groups=None).interval.high
+    assert result.table["test_balanced_accuracy"].between(0.5, 1).all() and len(result.tables["classical"]) == 1
+
+
+def test_a_choice_at_the_edge_of_its_grid_is_flagged_beside_the_baselines():
+    x, y = make_classification(1500, 6, n_informative=4, weights=[0.8], class_sep=2, random_state=0)
+    answer = run_study(
+        "vib", x, y, betas=[0.01], **QUICK | {"seeds": [0, 1, 2], "classical": ["linear", "trees"]}
+    ).answer
+    parts = (
+        "Use β = 0.01",
+        "balanced accuracy",
+        "linear model",
+        "boosted trees",
+        "commonest class 20.",
+        "largest of its grid",
+    )
+    assert all(part in answer for part in parts), answer

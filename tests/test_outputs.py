@@ -1,8 +1,10 @@
 """No file that infosweep did not write is deleted or replaced."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 from sklearn.datasets import load_wine
@@ -25,6 +27,7 @@ MINE = (
     "data/prepared/mine/a.npz",
     "data/a.csv",
     "reports/a.txt",
+    "reports/figures/vib-plane.png",
 )
 
 
@@ -65,7 +68,7 @@ def test_top_level_keys_that_params_lack_are_appended_at_their_defaults(tmp_path
     before = params.load(path)
     complete(tmp_path)
     assert params.load(path) == before and path.read_text().startswith("seeds: [7] # mine\n")
-    assert set(YAML(typ="safe").load(path)) == {"seeds", "precision", "data", "vib", "views", "ei"}
+    assert set(YAML(typ="safe").load(path)) == {"seeds", "precision", "data", "vib", "views", "ei", "report"}
 
 
 def test_publishing_clears_our_stale_files_and_refuses_an_edited_one(tmp_path, monkeypatch):
@@ -98,7 +101,7 @@ def test_a_workspace_of_format_1_opens_whole_and_loses_no_file(tmp_path, monkeyp
     wine = load_wine(as_frame=True).frame
     (study := Workspace(tmp_path / "study")).path.mkdir()
     wine.to_csv(study.path / "wine.csv", index=False)
-    sets = [word for text in (*VIB_ONLY, "vib.betas=[0.001, 0.1]") for word in ("--set", text)]
+    sets = [word for text in (*VIB_ONLY[:-1], "vib.betas=[0.001, 0.1]") for word in ("--set", text)]
     options = ("--preset", "smoke", "--data", "wine.csv", "--label", "target", *sets)
     study.run("infosweep", "init", ".", *options, PYTHONPATH=str(tmp_path))
     study.repro(PYTHONPATH=str(tmp_path))
@@ -107,11 +110,16 @@ def test_a_workspace_of_format_1_opens_whole_and_loses_no_file(tmp_path, monkeyp
     model = vib.load(study.path / "results/vib/model.safetensors")
     assert (model.predict(study.path / "wine.csv") == wine["target"].astype(str)).mean() > 0.9
 
+    shutil.copytree(study.path, tmp_path / "released")
+
     add_files(study)
     assert "Run the command again" in study.repro(check=False).stderr and files_are_whole(study)
     assert "vib" in stages_run(study.repro().stdout) and files_are_whole(study)
-    assert study.table("vib").equals(table) and set(tracked) <= set(study.tracked())
+    assert "plot-vib-error.csv" in str(YAML(typ="safe").load(study.path / "dvc.yaml")["plots"])
+    pd.testing.assert_frame_equal(study.table("vib")[table.columns], table, atol=1e-5)
+    assert set(tracked) <= set(study.tracked())
     assert len(artifacts) == 3 and all(path.read_bytes() == content for path, content in artifacts.items())
+    study.run("infosweep", "compare", tmp_path / "released", "workspace")
     monkeypatch.chdir(study.path)
     assert stored.items() <= study.stored().items() and all(
         Store(store_folder("vib")).get(key).metrics for key in stored

@@ -18,6 +18,7 @@ from pipeline.vib.model import Model
 from pipeline.vib.settings import Design, Member
 from pipeline.vib.train import train
 from pipeline.views import encoders
+from pipeline.views import train as views_train
 from pipeline.views.settings import Design as ViewsDesign
 
 SCHEDULE = {"final_rate_share": 0.1, "momentum": 0.5, "second_momentum": 0.9, "initial_scale": 0.6}
@@ -137,18 +138,22 @@ def test_ei_member_equals_plain_torch(digits, activation):
 
 
 def test_views_member_equals_plain_torch():
-    design = ViewsDesign(family="colour", precision="fp32", steps=15, hidden=16, code=8)
+    design = ViewsDesign(family="colour", precision="fp32", steps=15, hidden=16, code=8, learning_rate=1e-3)
     views = torch.randn(15, 2, 3, 40, 10, generator=torch.Generator().manual_seed(0))
     packed = encoders.Encoders(Seeds([5, 6, 7]), "encoder", [(10,), (10,)], design)
-    f, g = (twin(network, 1) for network in packed.networks)
-    encoders.train(packed, lambda step: views[step], design, Loop())
-    optimiser = torch.optim.Adam([*f.parameters(), *g.parameters()], 1e-3)
-    for first, second in views[:, :, 1]:
+    f, g = (nn.Sequential(twin(body, 1), nn.ReLU(), nn.Linear(16, 8)) for body in packed.bodies)
+    for plain, head in zip((f, g), packed.heads):
+        plain[2].load_state_dict({"weight": head.weight[1].T, "bias": head.bias[1, 0]})
+    meter = views_train.Meter(Seeds([5, 6, 7]), [(10,), (10,)], 16, torch.tensor([0.5, 0.5]))  # it must change nothing
+    views_train.train(packed, meter, lambda step: (views[step], torch.arange(40).expand(3, -1) % 2), design, Loop())
+    optimiser = torch.optim.Adam([*f.parameters(), *g.parameters()])
+    for step, (first, second) in enumerate(views[:, :, 1]):
         optimiser.zero_grad()
-        F.cross_entropy(F.normalize(f(first)) @ F.normalize(g(second)).T / 0.1, torch.arange(40)).backward()
+        optimiser.param_groups[0]["lr"] = 1e-3 * min((step + 0.5) / 1.5, (14.5 - step) / 13.5)
+        F.cross_entropy(F.normalize(f(first)) @ F.normalize(g(second)).T / 0.3, torch.arange(40)).backward()
         optimiser.step()
-    assert_same_weights(twin(packed.networks[0], 1), f)
-    assert_same_weights(twin(packed.networks[1], 1), g)
+    assert_same_weights(twin(packed.bodies[0], 1), f[0])
+    assert_same_weights(twin(packed.bodies[1], 1), g[0])
 
 
 @pytest.mark.parametrize("shape", [(3, 9, 7), (2, 11)])

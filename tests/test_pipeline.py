@@ -8,15 +8,17 @@ import subprocess
 import sys
 import urllib.request
 import venv
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pypdf
 import pytest
+from PIL import Image
 from test_outputs import MINE, add_files, files_are_whole
 from workspaces import ROOT, VIB_ONLY, Workspace, free_port, stages_run, wait_until
 
-from pipeline import vib
+from pipeline import ei, vib
 
 COLUMNS = {
     "vib": "method beta seed val_error test_error rate_bits izy_bits",
@@ -50,18 +52,19 @@ def test_smoke_gives_every_result(smoke):
     assert not re.search(r"WARNING|Traceback|\(pid=|ray::", smoke.output)
 
 
-def test_the_first_page_lists_every_claim_with_figures_from_the_tables(smoke):
+def test_the_first_page_lists_its_claims_with_figures_from_the_tables(smoke):
     first, found = pages(smoke)[0].replace(" ", ""), claims(smoke)
     assert {claim["study"] for claim in found.values()} == set(COLUMNS)
-    assert all(claim["claim"].replace(" ", "") in first for claim in found.values())
+    assert all(claim["claim"].replace(" ", "") in first for claim in found.values() if claim["first_page"])
+    assert found["vib-rate"]["claim"].replace(" ", "") not in first
     assert {claim["verdict"] for claim in found.values()} <= {"supported", "not supported", "inconclusive"}
     assert found["vib-rate"]["measured"].startswith(
-        f"{smoke.table('vib').query('beta == 0')['rate_bits'].mean():.1f} ±"
+        f"{smoke.table('vib').query('beta == 0')['rate_bits'].mean():.1f} bits ["
     )
     assert found["vib-collapse"]["verdict"] == "supported" and "Splitatrandomwithineachclass:3,000" in first
 
 
-@pytest.mark.parametrize("study, runs", [("vib", 8), ("views", 20), ("ei", 10)])
+@pytest.mark.parametrize("study, runs", [("vib", 8), ("views", 24), ("ei", 12)])
 def test_each_comparison_lists_its_runs_with_their_columns(smoke, study, runs):
     from mlflow import MlflowClient
 
@@ -116,6 +119,37 @@ def test_editing_a_figure_reruns_only_the_report_and_equal_tables_give_equal_byt
         (code / name).write_text((code / name).read_text() + addition + "\n")
     assert stages_run(smoke_copy.repro(PYTHONPATH=str(code.parent)).stdout) == ["check", "report"]
     assert (smoke_copy.path / "reports/report.pdf").read_bytes() == (smoke.path / "reports/report.pdf").read_bytes()
+
+
+@pytest.mark.long
+def test_figure_settings_rerun_only_the_report_and_experiments_can_be_compared(smoke_copy, tmp_path):
+    run = smoke_copy.run
+    run("git", "add", "--all")
+    run("git", "commit", "--message", "Results")
+    smoke_copy.set(report__figure_width=3.3, report__font="DejaVu Serif", report__format="png")
+    assert stages_run(smoke_copy.repro().stdout) == ["check", "report"]
+    figure = smoke_copy.path / "reports/figures/vib-sweep.png"
+    assert Image.open(figure).width == 990 and b"DejaVuSerif" in figure.with_suffix(".pdf").read_bytes()
+
+    run("dvc", "exp", "run", "--name", "fewer", "-S", "vib.betas=[0,1e-03,0.1]", "-S", "report.format=pdf")
+    assert not figure.exists()
+    drawn = json.loads(run("dvc", "plots", "diff", "HEAD", "fewer", "--json").stdout)
+    assert not drawn.get("errors") and len(drawn["data"]) == 4
+    points = drawn["data"]["reports/tables/plot-vib-error.csv"][0]["content"]["data"]["values"]
+    assert Counter(point["rev"] for point in points) == {"HEAD": 3, "fewer": 2}
+    run("infosweep", "compare", "HEAD", "fewer", "workspace")
+    text = " ".join(page.extract_text() for page in pypdf.PdfReader(smoke_copy.path / "comparison.pdf").pages)
+    assert all(part in text for part in ("vib.betas", "fewer", "test error", "probe accuracy", "EI of all", "Verdicts"))
+    assert "views.steps" not in text
+    assert "no experiment" in run("infosweep", "compare", "HEAD", "fewr", check=False).stderr
+    assert "not replaced" in run("infosweep", "compare", "HEAD", "fewer", "-o", "params.yaml", check=False).stderr
+
+
+def test_the_saved_ei_networks_are_the_measured_ones(smoke):
+    network = ei.load(smoke.path / "results/ei/networks.safetensors")["iris relu seed 1"]
+    rows = smoke.table("ei").query("network == 'iris' and activation == 'relu' and seed == 1 and step == 8000")
+    np.testing.assert_allclose(ei.measure_model(network)["sensitivity"], rows["sensitivity"], atol=1e-6)
+    assert rows["learned"].all() and not smoke.table("ei").query("shuffled")["learned"].any()
 
 
 def test_stages_find_an_environment_that_is_not_active_or_say_so(smoke_copy, tmp_path):

@@ -73,7 +73,8 @@ def test_a_single_run_that_tune_gives_up_on_gets_one_more_round(monkeypatch, los
     monkeypatch.setattr("pipeline.sweep.connection.connect", lambda *arguments: nullcontext())
     monkeypatch.setattr("pipeline.sweep.capacity.live_nodes", lambda: [{"CPU": 1}])
     monkeypatch.setattr("pipeline.sweep.capacity.autoscaled_nodes", list)
-    on_ray(Cluster(), [], Job(Code.parse(compute)), todo, {}, None)
+    with on_ray(Cluster(), [], 0) as execute:
+        execute(Job(Code.parse(compute)), todo, {}, None)
     assert (len(calls), len(todo)) == (rounds, left)
 
 

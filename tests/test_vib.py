@@ -63,7 +63,7 @@ def test_bounds_bracket_a_linear_gaussian_encoder(size, gain, noise):
     truth = size / 2 * math.log2(1 + gain**2 / noise**2)
     draws = torch.randn(8, 2, 1000, size, generator=torch.Generator().manual_seed(0))
     found = [encoder_bounds(gain * x, torch.full_like(x, noise), epsilon) for x, epsilon in draws]
-    lower, upper = np.mean([b.lower for b in found]), torch.stack([b.upper for b in found]).mean(0)
+    lower, upper = np.mean([b.lower.mean() for b in found]), torch.stack([b.upper for b in found]).mean((0, 2))
     rate = float(Posterior(gain * draws[:, 0], torch.full_like(draws[:, 0], noise)).rate().mean()) / math.log(2)
     assert lower - 0.04 <= truth <= upper.min() + 0.04
     assert upper[-1] == pytest.approx(rate, rel=0.02)  # with the prior alone, the bound is the rate
@@ -71,8 +71,13 @@ def test_bounds_bracket_a_linear_gaussian_encoder(size, gain, noise):
         assert upper.min() - lower < 0.1 and upper.min() < rate
 
 
+def metrics(model, data):
+    results = runs._classifiers(model, data, SEEDS, Loop())
+    return {name: torch.tensor([result.metrics[name] for result in results]) for name in results[0].metrics}
+
+
 def test_compression_lowers_the_rate_and_at_last_the_accuracy(model, digits):
-    figures, _ = evaluate.classification(model, digits, SEEDS, Loop())
+    figures = metrics(model, digits)
     rate, error, vibs = figures["rate_bits"], figures["test_error"], [0, 1, 3]
     assert rate[0] > 2 * rate[1] > 20 * rate[3] and rate[2].isnan()
     assert error[:3].max() < 0.07 and error[3] > 0.7
@@ -92,7 +97,7 @@ def plain_forward(model, member, x, noise):
 
 
 def test_the_figures_equal_plain_torch(model, digits):
-    figures, _ = evaluate.classification(model, digits, SEEDS, Loop())
+    figures = metrics(model, digits)
     expected, uppers = {}, {}
     for name, prefix in (("train", "train_"), ("val", "val_"), ("test", "")):
         x, y = torch.tensor(getattr(digits, name).x), torch.tensor(getattr(digits, name).y)
@@ -103,13 +108,13 @@ def test_the_figures_equal_plain_torch(model, digits):
             f"{name}_error": (q.mean(0).argmax(1) != y).double().mean(),
             f"{name}_error_one_z": (q[-1].argmax(1) != y).double().mean(),
             f"{name}_nll": F.nll_loss(q.mean(0).log(), y),
-            f"{name}_ece": evaluate.calibration_error(q.mean(0, keepdim=True), y),
+            f"{name}_ece": evaluate.calibration_error(q.mean(0, keepdim=True), y).mean(),
             f"{prefix}izy_bits": q[:, range(len(y)), y].log2().mean() - (shares * shares.log2()).sum(),
             f"{prefix}rate_bits": kl_divergence(posterior, Normal(0, 1)).sum(1).mean() / math.log(2),
         }
         mean, scale = posterior.mean[:1000], posterior.scale[:1000]
         bounds = encoder_bounds(mean, scale, SEEDS.normal(f"{name} bounds", 0, *mean.shape)[1])
-        expected[f"{prefix}izx_lower_bits"], uppers[name] = bounds.lower, bounds.upper
+        expected[f"{prefix}izx_lower_bits"], uppers[name] = bounds.lower.mean(), bounds.upper.mean(1)
     expected["gap"] = expected["test_error"] - expected["train_error"]
     expected["izx_upper_bits"] = uppers["test"][uppers["val"].argmin()]
     assert {name: float(figures[name][1]) for name in expected} == pytest.approx(
@@ -119,19 +124,22 @@ def test_the_figures_equal_plain_torch(model, digits):
 
 def test_no_figure_depends_on_the_evaluation_batch(model, digits):
     small, large = (evaluate.classification(model, digits, SEEDS, Loop(), batch)[0] for batch in (7, 1000))
+    small, large = ({name: values.double().mean(1) for name, values in figures.items()} for figures in (small, large))
     torch.testing.assert_close(small, large, atol=1e-4, rtol=1e-5, equal_nan=True)
 
 
 def test_calibration_error_by_hand():
     probabilities = torch.tensor([[[0.9, 0.1], [0.9, 0.1], [0.45, 0.55], [0.45, 0.55]]])
-    assert float(evaluate.calibration_error(probabilities, torch.tensor([0, 1, 1, 1]))) == pytest.approx(
+    assert float(evaluate.calibration_error(probabilities, torch.tensor([0, 1, 1, 1])).mean()) == pytest.approx(
         (0.8 + 0.9) / 4
     )
 
 
 def test_attacks_drive_accuracy_to_zero(model, digits):
     x, y = torch.tensor(digits.test.x[:150]), torch.tensor(digits.test.y[:150])
-    for rows in attacks.robustness(model, x, y, SEEDS, [0.1, 0.6], 20, torch.float32)[:3]:
+    cases = list(attacks.robustness(model, x, y, SEEDS, [0.1, 0.6], 20, torch.float32))
+    for member in range(3):
+        rows = [case | {"accuracy": float(right[member].double().mean())} for case, right in cases]
         accuracy = pd.DataFrame(rows).pivot(index="epsilon", columns="attack", values="accuracy")
         assert (accuracy.loc[0] > 0.9).all() and (accuracy.loc[0.1] < accuracy.loc[0] - 0.1).all()
         assert accuracy.loc[0.1, "pgd"] <= accuracy.loc[0.1, "fgsm"] + 0.02
@@ -163,7 +171,10 @@ def test_the_recommendation_is_the_most_compressed_within_a_standard_error():
 
 def test_the_saved_model_predicts_as_it_was_scored(digits, tmp_path):
     (result,) = runs.compute(digits, [Run("", {}, "", DESIGN, MEMBERS[1])], Loop())
-    (tmp_path / "model.safetensors").write_bytes(serialise(result.arrays, digits, 0.1))
+    (tmp_path / "model.safetensors").write_bytes(serialise(result.arrays, digits, 0.1, True))
+    saved = vib.load(tmp_path / "model.safetensors")
+    z = torch.tensor(saved.encode(digits.test.x[:, 0] * 16))
+    assert ((saved.decoder(z).argmax(1).numpy() != digits.test.y) == result.arrays["outcome/test_error_mean_z"]).all()
     predicted = vib.load(tmp_path / "model.safetensors").predict(digits.test.x[:, 0] * 16)
     assert np.mean(predicted != digits.test.y.astype(str)) == pytest.approx(result.metrics["test_error_mean_z"])
     wrong = np.bincount(digits.test.y[predicted != digits.test.y.astype(str)], minlength=10)

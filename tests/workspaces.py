@@ -15,7 +15,14 @@ from pathlib import Path
 import pandas as pd
 
 ROOT = Path(__file__).parent.parent
-VIB_ONLY = ("views.enabled=false", "ei.enabled=false", "vib.baselines={}", "vib.betas_2d=[]", "vib.betas_vae=[]")
+VIB_ONLY = (
+    "views.enabled=false",
+    "ei.enabled=false",
+    "vib.baselines={}",
+    "vib.betas_2d=[]",
+    "vib.betas_vae=[]",
+    "vib.classical=[]",
+)
 
 
 def environment(**extra):

@@ -133,5 +133,8 @@ class Outcomes:
         added = rows * reach**2 / 2 / (max(1.0, width) * len(sizes))
         padded = sizes + 2 * added
         centres = (sizes * means.mean(0) + added * sum(self.span)) / padded
-        spread = sum(np.square(end - centres) for end in self.span) * added * rows / (len(sizes) * padded) ** 2
-        return float(centres.mean()), variance * np.max(sizes / padded) ** 2 + spread.sum()
+        squares = added * sum(np.square(end - centres) for end in self.span) + sizes * np.square(
+            means.mean(0) - centres
+        )
+        spread = (rows * squares / (len(sizes) * padded) ** 2).sum()
+        return float(centres.mean()), variance * np.max(sizes / padded) ** 2 + spread

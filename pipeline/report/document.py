@@ -104,7 +104,7 @@ class Section:
         control: tuple[str, Judgement] | None = None,
         first_page: bool = True,
     ) -> None:
-        """A rule that passes its `control`, which is named by its first part, supports nothing."""
+        """A rule that passes its `control` supports nothing. `figure` names one that has been added."""
         verdict, reason = judgement.verdict, judgement.reason
         if control and verdict == control[1].verdict == "supported":
             verdict, reason = "inconclusive", f"The rule also passes its control: {control[0]}."
@@ -129,7 +129,7 @@ class Section:
                 reason=reason,
                 rule=rule,
                 control=f"{control[0]}: {control[1].verdict}" if control else "",
-                figure=self._full(figure),
+                figure=self._full(figure) if self._full(figure) in self.figures else "",
                 first_page=first_page,
                 gaps=gaps,
             )

@@ -109,12 +109,12 @@ def judge_rivals(
                     doubt=short.get(rival, ""),
                 )
                 for rival in found
-                if rival not in (method, "vib")
+                if rival != method
             ]
 
         rival = max((method for method in found if method != "vib"), key=lambda method: found[method].mean)
         control = None
-        if "none" in found and len(found) > 2:
+        if "none" in found:
             control = "no regulariser in VIB's place", judge(leads("none"), unlearned)
         measured = f"accuracy {percent(found['vib'])}; best rival, {words(rival)}, {percent(found[rival])}"
         out.claim(name, text, judge(leads("vib"), unlearned), measured=measured, control=control, **details)  # type: ignore[arg-type]

@@ -34,8 +34,8 @@ def inverted_u(out: Section, families: list[Swept], winner: str | None) -> None:
         )
     for family in families:
         claims.judge_u(out, family)
-    for family in families:
-        claims.judge_sweet_spot(out, family, first_page=family.name in (winner, "known"))
+    for family in measured:
+        claims.judge_sweet_spot(out, family, first_page=family.name == winner)
 
 
 def known(out: Section, family: Swept, cap_bits: float) -> None:
@@ -47,6 +47,7 @@ def known(out: Section, family: Swept, cap_bits: float) -> None:
         "label: they are an instrument, not a method. How far I_NCE falls short, and the U on the true axis. That axis "
         "takes the example to decide its class, so that I(x;y) is H(y).",
     )
+    claims.judge_sweet_spot(out, family, first_page=True)
 
 
 def scenes(out: Section, scores: Scores, probes: pd.DataFrame, family: Swept) -> None:
@@ -71,16 +72,12 @@ def scenes(out: Section, scores: Scores, probes: pd.DataFrame, family: Swept) ->
 
 def splits(out: Section, families: list[Swept], table: pd.DataFrame, pictures: Mapping, shapes: Mapping) -> None:
     """`families` are those that split channels, and `table` has the rows of their settings."""
-    groups = {}
-    for kind in dict.fromkeys(family.channels_of for family in families):
-        alike = [family for family in families if family.channels_of == kind]
-        levels = [level for family in alike for level in family.levels]
-        groups[SPLITS[kind]] = levels, alike[0].controls
-        claims.judge_learned(out, kind, levels, first_page=alike[0].dataset != "mixtures")
+    homes = {family.channels_of: family for family in families}
+    levels = {kind: [level for f in families if f.channels_of == kind for level in f.levels] for kind in homes}
     out.heading("Fixed and learned splits of channels")
     out.figure(
         "splits",
-        figures.splits(groups),
+        figures.splits({SPLITS[kind]: (levels[kind], home.controls) for kind, home in homes.items()}),
         "Channel 1 against the rest, labelled by the space that the split or its generator starts from. The generator "
         "ends in a whitening, so each input whitened alone is the control for what was learned from it. Fresh "
         "encoders are trained on the frozen views: a learned point left of its control has really lowered what they "
@@ -90,6 +87,8 @@ def splits(out: Section, families: list[Swept], table: pd.DataFrame, pictures: M
     cases = [case for case in dict.fromkeys(zip(table["family"], table["setting"])) if case in shown]
     caption = "The views of each fixed and learned split, for the first seed."
     out.figure("learned", figures.examples(cases, pictures, shapes), caption)
+    for kind, home in homes.items():
+        claims.judge_learned(out, kind, levels[kind], first_page=home.dataset != "mixtures")
 
 
 def label_counts(out: Section, scores: Scores, chosen: pd.DataFrame, probes: pd.DataFrame, settings: Settings) -> None:

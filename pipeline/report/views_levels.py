@@ -107,7 +107,7 @@ def _levels(scores: Scores, table: pd.DataFrame) -> list[Level]:
 
 
 def best_of(levels: list[Level]) -> Level:
-    return max(levels, key=lambda level: level.on_validation)
+    return max(levels, key=lambda level: (not level.identical, level.on_validation))
 
 
 def _task_information(scores: Scores, table: pd.DataFrame) -> Outcomes:

@@ -7,6 +7,7 @@ the generator starts only once the critic has learned, and slows to a stop.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +26,7 @@ from pipeline.views.train import CURVE_POINTS
 HIDDEN = 8
 BATCH, LABELLED_BATCH = 96, 32
 GENERATOR_RATE, CRITIC_RATE = 1e-2, 2e-3
+CRITIC_TEMPERATURE = 0.1  # a blunter critic misses what a fresh one finds
 BETAS = (0.5, 0.99)
 WARM_UP_SHARE = 0.15  # of the steps, in which only the critic and the classifiers learn
 
@@ -94,7 +96,8 @@ def learn_views(
     mi_weight = train[0].new_tensor([weights[name] for name in objectives]).view(-1, 1, 1)
     supervised = train[0].new_tensor([name != "unsupervised" for name in objectives]).view(-1, 1, 1)
 
-    generator, critic = ViewGenerator(seeds, shape[0]), Encoders(seeds, "critic", shapes, design, layers=1)
+    generator = ViewGenerator(seeds, shape[0])
+    critic = Encoders(seeds, "critic", shapes, replace(design, temperature=CRITIC_TEMPERATURE), layers=1)
     classifiers = nn.ModuleList(
         MLP(seeds, f"class{side}", [math.prod(s), 64, classes]) for side, s in enumerate(shapes)
     )

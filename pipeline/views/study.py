@@ -94,7 +94,9 @@ def _whole(finished: Sequence[Finished]) -> pd.DataFrame:
 
 
 def _best_of_each(candidates: pd.DataFrame, by: str) -> dict[Any, pd.DataFrame]:
-    groups = candidates.groupby(by, sort=False)
+    """Identical views are no choice of views, so they count only where there are no others."""
+    identical = candidates.get("identical", pd.Series(False, candidates.index)).astype(bool)
+    groups = candidates[~identical | identical.groupby(candidates[by]).transform("all")].groupby(by, sort=False)
     return {name: best_setting(group, "case", "val_accuracy", highest=True) for name, group in groups}
 
 

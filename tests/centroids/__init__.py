@@ -22,5 +22,6 @@ STUDY = Study(
     summarise=Code("pipeline.centroids.study:summarise"),
     section=Code("pipeline.centroids.study:section"),
     comparison=Comparison("Every size", "params.size LIKE '%'", ("size",), ("accuracy",)),
+    files=("outcomes.npz",),
     figures=("curve",),
 )
