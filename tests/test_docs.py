@@ -22,13 +22,22 @@ def test_the_saved_model_loads_and_predicts(smoke, monkeypatch):
     assert run(examples("vib.md")[0])["model"].classes == list("0123456789")
 
 
+def test_the_other_saved_results_open(smoke, monkeypatch):
+    monkeypatch.chdir(smoke.path)
+    views = run(examples("views.md")[0])
+    assert views["first"].shape == views["second"].shape and len(views["model"].encode(views["digits"])) == 3
+    assert len(run(examples("ei.md")[1])["networks"]) == 12
+    compared = run(examples("report.md")[0])
+    assert compared["tight"].values.shape == (2, 1000) and compared["loose"].mean < 0.15
+
+
 def test_the_bottleneck_in_a_plain_model():
     names = run(examples("vib.md")[1])
     assert (names["head"](names["z"]).argmax(1) == names["y"]).float().mean() > 0.95 and names["rate"].mean() < 15
 
 
 def test_estimate():
-    assert run(examples("views.md")[1])["result"].bits == pytest.approx(1.5, abs=0.1)
+    assert run(examples("views.md")[2])["result"].bits == pytest.approx(1.5, abs=0.1)
 
 
 def test_ei():

@@ -1,4 +1,4 @@
-"""Effective information of one layer (Mattsson, Michaud and Hoel 2020)."""
+"""Effective information of one layer (Marrow, Michaud and Hoel 2020)."""
 
 import dataclasses
 import math
