@@ -1,5 +1,6 @@
 """Every run's outcome on each example, as outcomes.npz holds them, and whether a setting beats chance."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,15 @@ from pipeline.data.dataset import SPLITS, Dataset
 from pipeline.mi.intervals import LEVEL, SHARE, UNBOUNDED, Outcomes
 from pipeline.run import Finished
 
+NEVER_NEGATIVE = {"loss", "nll", "rate", "distortion", "ei", "sensitivity"}  # as a word of a column's name
 UNEVEN = 1.5  # times as many examples in the largest class as in the smallest
+
+
+def _span(column: str) -> tuple[float, float]:
+    parts = set(column.split("_"))
+    if parts & {"accuracy", "error"}:
+        return SHARE
+    return (0.0, math.inf) if parts & NEVER_NEGATIVE else UNBOUNDED
 
 
 def interval_table(outcomes: Mapping[Any, Outcomes]) -> pd.DataFrame:
@@ -46,7 +55,7 @@ class Scores:
         """A column that was not kept for each example has an interval over seeds alone."""
         rows = rows.sort_values("seed", kind="stable")
         keys = [f"{key}/{name}" for key in rows.get("key", [None])]
-        span = SHARE if name.endswith("accuracy") or "error" in name.split("_") else UNBOUNDED
+        span = _span(name)
         if not all(key in self.arrays for key in keys):
             return Outcomes.of_seeds(rows[name], span)
         values = np.stack([self.arrays[key] for key in keys])

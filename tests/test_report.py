@@ -4,11 +4,12 @@ import csv
 import io
 import itertools
 import json
+import re
 
 import numpy as np
 import pypdf
 import pytest
-from matplotlib.text import Annotation
+from matplotlib.text import Annotation, Text
 
 from pipeline.errors import UserError
 from pipeline.mi.intervals import SHARE, Outcomes
@@ -26,6 +27,9 @@ def test_each_claim_of_the_first_page_links_to_its_figure(smoke):
     claims = json.loads((smoke.path / "reports/claims.json").read_text())
     first = pypdf.PdfReader(smoke.path / "reports/report.pdf").pages[0]
     assert len(first["/Annots"]) == sum(claim["first_page"] for claim in claims) > 10
+    text = " ".join(page.extract_text() for page in pypdf.PdfReader(smoke.path / "reports/report.pdf").pages)
+    numbers = [int(number) for number in re.findall(r"Figure (\d+)\.", text)]
+    assert numbers == list(range(1, 1 + len(list(smoke.path.glob("reports/figures/*.pdf")))))
     for claim in claims:
         assert (
             (smoke.path / f"reports/figures/{claim['figure']}.pdf").exists() and claim["reason"] and claim["published"]
@@ -56,10 +60,11 @@ def test_no_label_collides_and_every_axis_is_named(smoke, monkeypatch, study):
     with themed(ReportSettings()):
         for name, draw in section.figures.items():
             for ax in draw().axes:
-                boxes = [text.get_window_extent() for text in ax.texts if isinstance(text, Annotation)]
+                boxes = [Text.get_window_extent(text) for text in ax.texts if isinstance(text, Annotation)]
                 assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2)), name
                 if ax.lines and ax.axison:
-                    assert ax.get_xlabel() and (ax.get_ylabel() or name == "vib-methods"), name
+                    named_rows = name in ("vib-methods", "views-splits")
+                    assert ax.get_xlabel() and (ax.get_ylabel() or named_rows), name
 
 
 def test_users_text_stays_text_in_exports():

@@ -171,7 +171,7 @@ def judge_ablation(out: Section, scores: Scores, main: Cases) -> None:
 
     def gaps(ranking: str, rivals: tuple[str, ...]) -> list[Gap]:
         return [
-            Gap(f"{name}'s accuracy left by {rival} less by EI", after[rival] - after[ranking])
+            Gap(f"{name}'s loss to cuts by EI over cuts by {rival}", after[rival] - after[ranking])
             for name, after in left.items()
             for rival in rivals
         ]

@@ -132,7 +132,7 @@ def ablation(scores: Scores, cases: Cases, table: pd.DataFrame) -> Figure:
             bar = np.abs([[single.mean - single.low], [single.high - single.mean]])
             alone.errorbar(series, single.mean, bar, **series_style(series))
             points = interval_table({s: scores.of(rows, ablation_outcome(ranking, s)) for s in table["share"].unique()})
-            together.plot(points.index, points["mean"], label=words(ranking), **series_style(series))
+            band(together, points, series, label=words(ranking))
         alone.set(title=f"{title}, one edge", xlabel="ranking", xticks=[], xmargin=0.2)
         together.set(title=f"{title}, together", xlabel="share of edges cut")
         as_percent(together.xaxis)

@@ -1,6 +1,7 @@
 """Sets the studies' sections, with the matter around them, as a PDF."""
 
 import json
+import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -73,8 +74,16 @@ def typeset(first_page: Mapping[str, Any], sections: list[Section], settings: Re
         Path(folder, "figures").mkdir()
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
-        layout = Path(__file__).with_name("report.typ").read_bytes()
-        pdf = typst.Compiler(layout, root=Path(folder), sys_inputs={"report": json.dumps(report)}).compile()
+        layout = shutil.copy(Path(__file__).with_name("report.typ"), folder)
+        scales: dict[str, float] = {}
+        while True:  # a figure at a time, since each one that shrinks moves all later ones
+            compiler = typst.Compiler(
+                layout, root=Path(folder), sys_inputs={"report": json.dumps(report | {"scales": scales})}
+            )
+            if not (fitting := json.loads(compiler.query("<would-fit>", field="value"))):
+                break
+            scales.update(fitting[:1])
+        pdf = compiler.compile()
     assert isinstance(pdf, bytes)  # only pictures come as a list of pages
     return files | {"report.pdf": pdf}
 

@@ -3,8 +3,7 @@
 #let grey = luma(90)
 #let tints = ("supported": rgb("#cfe6f5"), "not supported": rgb("#fbdcc3"), "inconclusive": luma(235))
 
-#let (text-width, page-bottom) = (176mm, 279mm)
-#let figure-scale = state("figure-scale", 1)
+#let (text-width, page-bottom, tallest-figure) = (176mm, 279mm, 220mm)
 
 #set document(title: report.title, date: none)
 #set page(paper: "a4", margin: (x: 17mm, top: 16mm, bottom: 18mm), numbering: "1")
@@ -50,19 +49,24 @@
   }
 }
 
-// A figure that would leave much of a page empty shrinks a little to fit on it. It keeps the heading above it.
+// A figure keeps the heading above it. One that would leave a quarter of a page empty says at what scale it would fit
+// there, and render.py sets the report again with that.
 #let show-figure(item, above) = {
   let whole(scale) = block(breakable: false, width: text-width, {
     above.map(show-block).join()
-    let picture = image("figures/" + item.name + ".pdf", width: scale * calc.min(text-width, report.figure_inches * 1in))
+    let file = "figures/" + item.name + ".pdf"
+    let size = measure(image(file, width: calc.min(text-width, report.figure_inches * 1in)))
+    let picture = image(file, width: size.width * calc.min(scale, tallest-figure / size.height))
     [#figure(picture, caption: item.caption)#label(item.name)]
   })
   block(spacing: 0pt, context {
     let room = page-bottom - here().position().y - 2em.to-absolute()
     let scale = (1, 0.9, 0.8, 0.7).find(scale => measure(whole(scale)).height <= room)
-    figure-scale.update(if scale == none or room < 55mm { 1 } else { scale })
+    if room > 60mm and scale not in (1, none) and item.name not in report.scales [
+      #metadata((item.name, scale))<would-fit>
+    ]
   })
-  block(above: 1.4em, context whole(figure-scale.get()))
+  block(above: 1.4em, context whole(report.scales.at(item.name, default: 1)))
 }
 
 #text(size: 19pt, weight: "bold", report.title) \

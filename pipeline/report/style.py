@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,7 +15,6 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
-from matplotlib.transforms import Bbox
 
 from pipeline.errors import UserError
 from pipeline.report.settings import TEXT_WIDTH, ReportSettings
@@ -27,10 +26,6 @@ MARKERS = "os^Dv<>P"
 GREY = "#666666"
 PANEL_EMS = 14  # the least width of a panel
 PNG_DPI = 300
-# Where a point's label may go: (across, up) in points, nearest first.
-PLACES = [
-    (sides * far, ups * far) for far in (3, 8) for sides, ups in ((1, 1), (-1, -1), (1, -1), (-1, 1), (0, 1), (0, -1))
-]
 
 THEME = {
     "axes.spines.top": False,
@@ -97,26 +92,12 @@ def as_percent(axis: Any) -> None:
     axis.set_major_formatter(PercentFormatter(1, 0 if high - low > 0.08 else 1))
 
 
-def label_points(figure: Figure, named: Iterable[tuple[Axes, pd.DataFrame]], **options: Any) -> None:
-    """Writes each point's index where it covers no point and no other label. Call it last: it fixes the layout."""
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
-    options = {"fontsize": 0.75 * matplotlib.rcParams["font.size"], "color": GREY} | options
-    for ax, points in named:
-        radius = 2 * figure.dpi / 72
-        taken = [Bbox([centre - radius, centre + radius]) for centre in ax.transData.transform(points.to_numpy())]
-        for name, point in zip(points.index, points.to_numpy()):
-            for across, up in PLACES:
-                anchor: dict[str, Any] = {
-                    "ha": ("center", "left", "right")[np.sign(across)],
-                    "va": "bottom" if up > 0 else "top",
-                }
-                text = ax.annotate(name, point, (across, up), textcoords="offset points", **anchor | options)
-                box = text.get_window_extent().padded(1)
-                if ax.bbox.count_contains(box.corners()) == 4 and not box.count_overlaps(taken):
-                    taken.append(box)
-                    break
-                text.remove()
+def dots(ax: Axes, points: pd.DataFrame, series: Sequence[int] = ()) -> None:
+    """A named row for each interval of `points`, from the top."""
+    for row, (point, number) in enumerate(zip(points.itertuples(), series or [0] * len(points))):
+        ax.plot([point.low, point.high], [row, row], color=series_style(number)["color"], linewidth=1)
+        ax.plot(point.mean, row, **series_style(number))
+    ax.set(yticks=range(len(points)), yticklabels=list(points.index), ylim=(len(points) - 0.5, -0.5))
 
 
 def log_axis(axis: Any, values: Any) -> None:

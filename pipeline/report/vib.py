@@ -138,8 +138,8 @@ def _methods(
     out.figure(
         "methods",
         figures.methods({name: 1 - accuracies[name] for name in methods}, leads),
-        "Test error, and how much more accurate VIB is on the same examples and seeds. Paired differences are surer "
-        "than the errors' own intervals suggest. A difference whose interval crosses the line decides nothing.",
+        "Test error, and how much more accurate VIB is, at its best β on validation, on the same examples and seeds. "
+        "A difference whose interval crosses the line decides nothing.",
     )
     uneven, lines = scores.has_uneven_classes(vib), []
     for name, accuracy in accuracies.items():

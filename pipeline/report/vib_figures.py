@@ -8,6 +8,7 @@ from matplotlib.collections import EllipseCollection
 from matplotlib.patheffects import withStroke
 
 from pipeline.mi.intervals import Outcomes
+from pipeline.report.labels import label_points
 from pipeline.report.style import (
     COLOURS,
     GREY,
@@ -15,7 +16,7 @@ from pipeline.report.style import (
     as_percent,
     band,
     crosses,
-    label_points,
+    dots,
     log_axis,
     panels,
     pictures,
@@ -64,6 +65,7 @@ def plane(scores: Scores, vib: pd.DataFrame, entropy: float) -> Figure:
     points = crosses(ax, *(scores.along(vib, "beta", name) for name in ("rate_bits", "izy_bits")), label="test")
     log_axis(ax.xaxis, rates)
     ax.set(xlabel="rate, an upper bound on I(Z;X) (bits)", ylabel="lower bound on I(Z;Y) (bits)", xlim=rates[[0, -1]])
+    ax.margins(y=0.1)
     ax.legend(loc="upper left")
     rate, upper, lower = (scores.along(vib, "beta", f"{name}_bits") for name in ("rate", "izx_upper", "izx_lower"))
     curves = {
@@ -77,17 +79,15 @@ def plane(scores: Scores, vib: pd.DataFrame, entropy: float) -> Figure:
     log_axis(bounds.yaxis, [1])
     bounds.set(xlabel="β", ylabel="I(Z;X) on test data (bits)")
     bounds.legend(loc="lower left")
-    label_points(figure, [(ax, points.rename(index=short))])
+    label_points(figure, [(ax, points.iloc[:: 1 + len(points) // 8].rename(index=short))])
     return figure
 
 
 def methods(errors: Mapping[str, Outcomes], leads: Mapping[str, Outcomes]) -> Figure:
     figure, axes = panels(2, 2, 0.55 + 0.14 * len(errors), sharey=True)
     for ax, found, title in zip(axes, (errors, leads), ("test error", "VIB's lead in accuracy")):
-        points = interval_table(found).reindex(list(errors))
-        ax.hlines(range(len(errors)), points["low"], points["high"], linewidth=1)
-        ax.plot(points["mean"], range(len(errors)), linestyle="", **series_style(0))
-        ax.set(xlabel=title, yticks=range(len(errors)), yticklabels=list(errors), ylim=(len(errors) - 0.5, -0.5))
+        dots(ax, interval_table(found).reindex(list(errors)))
+        ax.set(xlabel=title)
     axes[1].axvline(0, color=GREY, linestyle="--", linewidth=0.8)
     for ax in axes:
         as_percent(ax.xaxis)

@@ -69,7 +69,7 @@ def judge_sweet_spot(out: Section, swept: Swept, first_page: bool) -> None:
             f"No inner setting shares about I(x;y), {task.mean:.1f} bits: the nearest is {spot.name}, with {bits:.1f}. "
             f"Add settings of {family} beside it."
         )
-    gaps = [Gap(f"{spot.name}, given 2 points, over {rival.name}", spot.accuracy - rival.accuracy + AS_GOOD)]
+    gaps = [Gap(f"{spot.name} over {rival.name}, plus a margin of 2", spot.accuracy - rival.accuracy + AS_GOOD)]
     gaps += _above_ends(family, spot, levels, task.mean)
     measured = f"at {spot.name}, I(v1;v2) is {bits:.1f} bits"
     if spot.of_label is not None:

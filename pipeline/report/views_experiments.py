@@ -78,10 +78,9 @@ def splits(out: Section, families: list[Swept], table: pd.DataFrame, pictures: M
     out.figure(
         "splits",
         figures.splits({SPLITS[kind]: (levels[kind], home.controls) for kind, home in homes.items()}),
-        "Channel 1 against the rest, labelled by the space that the split or its generator starts from. The generator "
-        "ends in a whitening, so each input whitened alone is the control for what was learned from it. Fresh "
-        "encoders are trained on the frozen views: a learned point left of its control has really lowered what they "
-        "share.",
+        "Channel 1 against the rest, by the space that the split or its generator starts from. The generator ends in "
+        "a whitening, so each input whitened alone is the control for what was learned from it. Fresh encoders are "
+        "trained on the frozen views: learned views that share less than their control really do.",
     )
     shown = {(family.name, level.name) for family in families for level in family.levels}
     cases = [case for case in dict.fromkeys(zip(table["family"], table["setting"])) if case in shown]

@@ -8,6 +8,7 @@ import pandas as pd
 import seaborn as sns
 
 from pipeline.mi.intervals import Outcomes
+from pipeline.report.labels import label_points
 from pipeline.report.numbers import label, percent
 from pipeline.report.style import (
     COLOURS,
@@ -17,7 +18,7 @@ from pipeline.report.style import (
     as_percent,
     band,
     crosses,
-    label_points,
+    dots,
     log_axis,
     panels,
     pictures,
@@ -28,7 +29,8 @@ from pipeline.scores import interval_table
 
 Controls = Mapping[str, Outcomes]
 REGIONS = {MISSING: "#fdf0e3", SWEET: "#d3efe4", EXCESS: "#e6f0f8", BOTH: "#f3e6ef"}
-KINDS = ("fixed", "unsupervised", "supervised", "semi", "whitened")
+KINDS = ("fixed", "whitened", "unsupervised", "supervised", "semi")
+CONTROL_LINES = ("--", "-.")
 TABLE_INPUTS = 24  # that a picture of a row shows
 
 
@@ -59,11 +61,12 @@ def _columns(count: int) -> int:
 
 
 def inverted_u(families: list[Swept]) -> Figure:
-    figure, axes = panels(len(families), _columns(len(families)), 1.8)
+    figure, axes = panels(len(families), _columns(len(families)), 1.9)
     named = []
     for ax, family in zip(axes, families):
         levels = family.levels
-        named.append((ax, crosses(ax, _table(levels, "shared"), _table(levels, "accuracy"))))
+        points = crosses(ax, _table(levels, "shared"), _table(levels, "accuracy"))
+        named.append((ax, points.sort_values("y", ascending=False)))  # the best get their labels first
         _mark(ax, levels, family.controls, family.name)
         if best_of(levels).learned:
             ax.axvline(family.task.mean, color=GREY, linestyle=":", label="I(x;y)")
@@ -91,7 +94,7 @@ def _mark(ax: Axes, levels: list[Level], controls: Controls, title: str) -> None
         if marked:
             x, y = [level.shared.mean for level in marked], [level.accuracy.mean for level in marked]
             ax.plot(x, y, marker, color=GREY, markerfacecolor="none", markersize=7, markeredgewidth=0.6, label=name)
-    for (name, accuracy), line in zip(controls.items(), ("--", "-.")):
+    for (name, accuracy), line in zip(controls.items(), CONTROL_LINES):
         ax.axhline(accuracy.mean, color="black", linestyle=line, linewidth=0.7, label=name)
     ax.margins(0.12)
     ax.set(title=title, xlabel="I(v1;v2) ≥ (bits)", ylabel="probe accuracy")
@@ -134,26 +137,26 @@ def tasks(accuracy: Mapping[tuple[str, str], Outcomes]) -> Figure:
         text, means.index = text.map(lambda cell: cell.replace(" ", "\n", 1)), means.index.str.replace("+", "\n")
         figure.set_figheight(2 * figure.get_figheight())
     sns.heatmap(means, annot=text, fmt="", cmap="Blues", vmin=0, vmax=1, cbar=False, linewidths=1, ax=ax)
-    ax.set(xlabel="the probe's task", ylabel="shared by the views")
+    ax.set(xlabel="the probe's task", ylabel="shared")
     ax.tick_params(length=0, rotation=0)
     return figure
 
 
 def splits(groups: Mapping[str, tuple[list[Level], Controls]]) -> Figure:
-    figure, axes = panels(len(groups), 2, 2.7)
-    named = []
-    for ax, (title, (levels, controls)) in zip(axes, groups.items()):
-        parts = []
-        for series, kind in enumerate(KINDS):
-            if alike := [level for level in levels if level.kind == kind]:
-                points = crosses(
-                    ax, _table(alike, "shared"), _table(alike, "accuracy"), series, linestyle="", label=kind
-                )
-                parts.append(points.set_axis([level.space for level in alike]))
-        _mark(ax, levels, controls, title)
-        named.append((ax, pd.concat(parts)))
+    heights = [0.6 + 0.12 * len(levels) for levels, _ in groups.values()]
+    figure, axes = panels(2 * len(groups), 2, float(np.mean(heights)), sharey="row")
+    if grid := axes[0].get_gridspec():
+        grid.set_height_ratios(np.repeat([len(levels) for levels, _ in groups.values()], grid.nrows // len(groups)))
+    for accuracy, shared, (title, (levels, controls)) in zip(axes[::2], axes[1::2], groups.items()):
+        levels = sorted(levels, key=lambda level: KINDS.index(level.kind))
+        for ax, name in ((accuracy, "accuracy"), (shared, "shared")):
+            dots(ax, _table(levels, name), [KINDS.index(level.kind) for level in levels])
+        for (name, control), line in zip(controls.items(), CONTROL_LINES):
+            accuracy.axvline(control.mean, color="black", linestyle=line, linewidth=0.7, label=name)
+        accuracy.set(title=title, xlabel="probe accuracy")
+        shared.set(xlabel="I(v1;v2) ≥ (bits)")
+        as_percent(accuracy.xaxis)
     shared_legend(figure, axes)
-    label_points(figure, named)
     return figure
 
 
