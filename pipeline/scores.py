@@ -85,11 +85,19 @@ class Scores:
         return replace(right, values=guessed.astype(float))
 
     def beats_chance(self, rows: pd.DataFrame, name: str) -> bool:
-        """In accuracy, or else in balanced accuracy, which can still tell where one class is nearly all."""
-        balanced = self.balanced(rows, self.accuracy(rows, name))
-        classes = len(np.unique(self._labels(rows, balanced)))
-        gaps = self.accuracy(rows, name) - self.guess(rows, name), balanced - 1 / classes
+        """In accuracy, or else in balanced accuracy, which can still tell where one class is nearly all.
+
+        The accuracy must beat every constant guess: after a split by time, training's commonest class may be rare.
+        """
+        accuracy = self.accuracy(rows, name)
+        labels = self._labels(rows, accuracy)
+        best_guess = replace(accuracy, values=(labels == np.bincount(labels).argmax()).astype(float))
+        gaps = accuracy - best_guess, self.balanced(rows, accuracy) - 1 / len(np.unique(labels))
         return any(gap.interval_at(1 - (1 - LEVEL) / len(gaps)).low > 0 for gap in gaps)
+
+    def classes(self, rows: pd.DataFrame) -> int:
+        """In the test split."""
+        return len(np.unique(self.arrays[f"{self._dataset(rows)}/labels"]))
 
     def has_uneven_classes(self, rows: pd.DataFrame) -> bool:
         sizes = np.unique(self.arrays[f"{self._dataset(rows)}/labels"], return_counts=True)[1]

@@ -53,6 +53,20 @@ def test_balanced_accuracy_and_the_mirror_of_an_interval(seed):
     assert ends(1 - balanced) == pytest.approx((1 - balanced.interval.high, 1 - balanced.interval.low))
 
 
+@pytest.mark.parametrize("groups_by_class", [[18, 2], [19, 1], [1] * 10])
+def test_a_guesser_does_not_beat_chance_where_each_group_has_one_class(groups_by_class):
+    random, chance = np.random.default_rng(0), 1 / len(groups_by_class)
+    groups = np.arange(sum(groups_by_class)).repeat(20)
+    classes = np.arange(len(groups_by_class)).repeat(groups_by_class)[groups]
+    covered = []
+    for _ in range(300):
+        luck = random.beta(0.2 * chance, 0.2 * (1 - chance), groups.max() + 1)[groups]
+        right = np.tile(random.random(len(groups)) < luck, (3, 1)).astype(float)
+        low, high = ends(Outcomes(right, groups, SHARE, classes))
+        covered.append(low <= chance <= high)
+    assert np.mean(covered) >= 0.93
+
+
 def check_simulation(name, seeds, trials):
     covered, _, decided = rates(WORLDS[name], seeds, 0, trials)
     assert covered >= 0.93 and decided <= 0.05 and rates(WORLDS[name], seeds, 0.02, trials)[1] >= 0.93

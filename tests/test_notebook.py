@@ -246,3 +246,27 @@ def test_a_choice_at_the_edge_of_its_grid_is_flagged_beside_the_baselines():
         "largest of its grid",
     )
     assert all(part in answer for part in parts), answer
+
+
+def test_a_coin_has_not_learned_where_the_commonest_class_changes_with_time():
+    random, days = np.random.default_rng(0), np.arange(2000)
+    table = pd.DataFrame(random.normal(size=(2000, 8))).assign(
+        day=days, y=random.random(2000) < np.where(days < 1200, 0.46, 0.8)
+    )
+    result = run_study("vib", table, "y", betas=[0], data={"time": "day"}, **QUICK | {"seeds": [0, 1, 2]})
+    assert result.answer.startswith("Nothing was learned")
+
+
+def test_ei_names_what_did_not_learn_and_draws_layers_that_it_cannot_resolve(tmp_path):
+    x, y = make_classification(
+        600, 20, n_informative=15, n_classes=12, n_clusters_per_class=1, class_sep=4, random_state=0
+    )
+    wide = {"hidden": [24], "steps": 1500, "checkpoints": 1, "initial_scale": 8}
+    result = run_study(
+        "ei", x, y, networks={"wide": wide, "idle": {"hidden": [3], "steps": 1}}, seeds=[0, 1], tolerance=0.2
+    )
+    assert "the wide network" in result.answer and "did not learn: idle sigmoid seed 0" in result.answer
+    assert result.table["ei"].isna().any() and "Not every seed of idle" in first_page(
+        result.report(tmp_path / "ei.pdf")
+    )
+    assert all(not claim["gaps"] and claim["measured"].startswith("none") for claim in result.claims)

@@ -71,6 +71,16 @@ def test_top_level_keys_that_params_lack_are_appended_at_their_defaults(tmp_path
     assert set(YAML(typ="safe").load(path)) == {"seeds", "precision", "data", "vib", "views", "ei", "report"}
 
 
+def test_a_folder_of_tables_that_the_user_already_keeps_is_hidden_from_neither_git_nor_dvc(tmp_path):
+    (tmp_path / "reports/tables").mkdir(parents=True)
+    (tmp_path / "params.yaml").write_text("seeds: [7]")
+    for listed in ("stages: {}", (ROOT / "dvc.yaml").read_text()):
+        (tmp_path / "dvc.yaml").write_text(listed)
+        complete(tmp_path)
+        hidden = ["/tables" in (tmp_path / name).read_text() for name in (".dvcignore", "reports/.gitignore")]
+        assert hidden == ["reports/tables" in listed] * 2
+
+
 def test_publishing_clears_our_stale_files_and_refuses_an_edited_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -112,7 +113,7 @@ def test_the_saved_views_and_encoder_are_those_of_the_run(
     arrays = Finished("", run, result, lambda: result.arrays).arrays()
     (tmp_path / "model").write_bytes(saved.serialise(arrays, run.shared, run.own, data, True))
     monkeypatch.setattr(saved, "as_in_training", lambda recipe, x: x)  # these datasets have no raw form
-    model = saved.load(tmp_path / "model")
+    model = pickle.loads(pickle.dumps(saved.load(tmp_path / "model")))
     parts = (data.train, data.val.head(80), data.test)
     features, labels = zip(*((torch.tensor(model.encode(p.x))[None], torch.tensor(p.y)[None]) for p in parts))
     assert (probe.probe(features, labels, 100)[1][0].numpy() == result.arrays["outcome/probe_accuracy"]).mean() > 0.99

@@ -13,6 +13,7 @@ import numpy as np
 
 LEVEL = 0.95
 SPENT = 0.8  # of the misses that a level allows. The t quantile is exact only for normal values, which shares are not
+FEW_GROUPS = 4
 UNBOUNDED = (-math.inf, math.inf)
 SHARE = (0.0, 1.0)
 
@@ -112,29 +113,33 @@ class Outcomes:
 
     def _sampling_of_examples(self, values: np.ndarray, reach: float) -> tuple[float, float]:
         """The centre of an interval of `reach` standard errors a side, and the variance that the examples add."""
-        seeds, examples = values.shape
-        strata, sizes, groups, count = self._strata, np.bincount(self._strata), self._groups, self._groups.max() + 1
+        strata, groups, sizes = self._strata, self._groups, np.bincount(self._strata)
+        # A cell is the examples of one class in one group.
+        cells, cell_of, cell_sizes = np.unique(groups * len(sizes) + strata, return_inverse=True, return_counts=True)
+        counts = np.bincount(cells % len(sizes))  # of groups, in each class
         means = np.stack([np.bincount(strata, row) for row in values]) / sizes
         residuals = (values - means[:, strata]) * self._weights
+
         # The jackknife: leaving out a large group moves the mean by more than its residual.
-        left = np.maximum(1 - np.bincount(groups, self._weights), 1 / examples)
-        moves = np.stack([np.bincount(groups, row) for row in residuals]) / left * math.sqrt((count - 1) / count)
+        left = np.maximum(sizes[strata] - cell_sizes[cell_of], 1) / sizes[strata]
+        moves = np.stack([np.bincount(groups, row) for row in residuals / left * np.sqrt(1 - 1 / counts)[strata]])
         variance = whole = np.square(moves.mean(0)).sum()
-        if seeds > 1:
-            variance = max(0.0, whole - moves.var(0, ddof=1).sum() / seeds)
+        if len(values) > 1:
+            variance = max(0.0, whole - moves.var(0, ddof=1).sum() / len(values))
         if not math.isfinite(width := self.span[1] - self.span[0]):
             return self.mean, variance
+        variance += np.count_nonzero(counts == 1) * (width / 2 / len(sizes)) ** 2  # one group shows no spread at all
 
         # No error in 30 examples does not prove an error of 0. So made-up examples join at both ends of the span: about
         # two at each for a share (Agresti and Coull), one for a difference of shares (Bonett and Price). Each counts
-        # as many rows as it takes to hold the information of one independent example.
-        ungrouped = np.square(residuals.mean(0)).sum()
-        rows = float(np.clip(whole / ungrouped if ungrouped > 1e-20 else math.inf, 1, examples / count))
+        # as many rows as it takes to hold the information of one independent example: a whole group, unless there
+        # are enough groups to show that less will do.
+        ungrouped, rows = np.square(residuals.mean(0)).sum(), sizes / counts
+        if ungrouped > 1e-20:
+            rows = np.where(counts < FEW_GROUPS, rows, np.clip(whole / ungrouped, 1, rows))
         added = rows * reach**2 / 2 / (max(1.0, width) * len(sizes))
-        padded = sizes + 2 * added
-        centres = (sizes * means.mean(0) + added * sum(self.span)) / padded
-        squares = added * sum(np.square(end - centres) for end in self.span) + sizes * np.square(
-            means.mean(0) - centres
-        )
+        padded, observed = sizes + 2 * added, means.mean(0)
+        centres = (sizes * observed + added * sum(self.span)) / padded
+        squares = added * sum(np.square(end - centres) for end in self.span) + sizes * np.square(observed - centres)
         spread = (rows * squares / (len(sizes) * padded) ** 2).sum()
         return float(centres.mean()), variance * np.max(sizes / padded) ** 2 + spread

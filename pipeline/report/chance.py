@@ -14,10 +14,8 @@ LARGE_LEAD = 0.25  # in accuracy. If even that is within the noise, the test spl
 
 def nothing_learned(scores: Scores, rows: pd.DataFrame, name: str, what: str) -> str:
     accuracy, guess = scores.accuracy(rows, name), scores.guess(rows, name)
-    figures = (
-        f"{what} gets {percent(accuracy)} of the test split right, and the commonest class alone {percent(guess)}."
-    )
-    if (accuracy - guess).mean > LARGE_LEAD:
+    figures = f"{what} gets {percent(accuracy)} of the test split right, and the commonest class {percent(guess)}."
+    if min((accuracy - guess).mean, scores.balanced(rows, accuracy).mean - 1 / scores.classes(rows)) > LARGE_LEAD:
         sampled = "examples" if accuracy.groups is None else "groups"
         return f"Too few test {sampled} or seeds to tell whether anything was learned: {figures}"
     return f"Nothing was learned: {figures}"

@@ -43,13 +43,17 @@ def comparison(experiments: Sequence[Experiment], settings: ReportSettings) -> b
 
 
 def _differences(experiments: Sequence[Experiment], names: list[str]) -> Section:
-    out, columns = Section("What differs"), []
-    for experiment in experiments:
-        blocks = {name: results.sweep["settings"] for name, results in experiment.studies.items()}
-        blocks |= {"data": {"source": experiment.source, **experiment.data}}
-        columns.append(pd.json_normalize(blocks).iloc[0].map(settings_text))
-    table = pd.concat(columns, axis=1)
-    table = table[table.nunique(axis=1) > 1].fillna("")
+    out, parts = Section("What differs"), []
+    blocks = [
+        {"data": {"source": e.source, **e.data}} | {n: r.sweep["settings"] for n, r in e.studies.items()}
+        for e in experiments
+    ]
+    for block in ("data", *STUDIES):
+        having = {name: {block: own[block]} for name, own in zip(names, blocks) if block in own}
+        part = pd.json_normalize(list(having.values())).set_axis(list(having)).T
+        part = part.map(lambda value: "not set" if value != value else settings_text(value))
+        parts.append(part[part.nunique(axis=1) > 1])
+    table = pd.concat(parts).reindex(columns=names).fillna("")
     if table.empty:
         out.paragraph("No setting differs among the studies that they share.")
     else:

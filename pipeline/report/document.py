@@ -108,7 +108,9 @@ class Section:
         verdict, reason = judgement.verdict, judgement.reason
         if control and verdict == control[1].verdict == "supported":
             verdict, reason = "inconclusive", f"The rule also passes its control: {control[0]}."
-        if gap := judgement.deciding:
+        if not (gap := judgement.deciding):
+            deciding = deciding or reason.partition(". ")[0].removesuffix(".") + "."
+        else:
             deciding = deciding or f"{signed(gap.outcomes, gap.unit)}: {gap.what}"
             if verdict == "inconclusive" and not gap.outcomes.interval.low <= 0 <= gap.outcomes.interval.high:
                 deciding += f". {reason}"  # as the interval alone would seem to decide
@@ -124,11 +126,13 @@ class Section:
                 claim=claim,
                 published=published,
                 measured=measured,
-                deciding=deciding or measured,
+                deciding=deciding,
                 verdict=verdict,
                 reason=reason,
                 rule=rule,
-                control=f"{control[0]}: {control[1].verdict}" if control else "",
+                control=f"{control[0]}: {control[1].verdict}"
+                if control and (judgement.gaps or verdict != "inconclusive")
+                else "",
                 figure=self._full(figure) if self._full(figure) in self.figures else "",
                 first_page=first_page,
                 gaps=gaps,

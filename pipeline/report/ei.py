@@ -1,6 +1,5 @@
 """The EI section: its answer, text and tables."""
 
-import math
 from typing import Any
 
 import pandas as pd
@@ -8,10 +7,10 @@ import pandas as pd
 from pipeline.data.source import listed
 from pipeline.ei.settings import Settings
 from pipeline.report import ei_claims as claims
-from pipeline.report.chance import nothing_learned
 from pipeline.report.document import Drawings, Section
-from pipeline.report.ei_measures import final, per_seed
-from pipeline.report.numbers import number, percent, shown, signed
+from pipeline.report.ei_answer import answer, not_learned, watched_network
+from pipeline.report.ei_measures import final
+from pipeline.report.numbers import number, percent, shown
 from pipeline.results import Results
 from pipeline.scores import Scores
 from pipeline.seeds import whole_settings
@@ -48,6 +47,7 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     table = whole_settings(tables.main, ["network", "activation"]) if len(tables.main) else tables.main
     if len(table):
         table = table.merge(tables["networks"], "left", "network")
+        out.answer = answer(tables.scores, table)
         _training(out, tables.scores, table, _departures(settings, table))
         _claims_and_diagnostics(out, table[table["activation"] == "sigmoid"], tables)
     return out
@@ -101,17 +101,11 @@ def _by_network(table: pd.DataFrame, role: str) -> claims.Cases:
 
 
 def _training(out: Section, scores: Scores, table: pd.DataFrame, departures: str) -> None:
-    sigmoid, kept = table[table["activation"] == "sigmoid"], table["learned"] | table["shuffled"]
-    first = next(iter(table.groupby(["network", "activation"], sort=False)))[1]
-    watched = [first, *_by_network(sigmoid, "main").values()][-1]
-    out.answer = _answer(scores, watched, sigmoid[sigmoid["network"] == f"{watched['network'].iloc[0]}-shuffled"])
+    kept, watched = table["learned"] | table["shuffled"], watched_network(table)
     out.heading("Through training")
     text = f"The networks have no biases, and learn by plain SGD on the squared error.{departures}"
-    if len(failed := table.loc[~kept, ["network", "activation", "seed"]].drop_duplicates()):
-        names = [f"{network} {activation} seed {seed}" for network, activation, seed in failed.to_numpy()]
-        text += f" These did not learn, and are in no mean, table or figure: {listed(names, LISTED)}."
-        if watched["learned"].any():
-            out.answer += f" Left out, as they did not learn: {listed(names, 3)}."
+    if failed := not_learned(table):
+        text += f" These did not learn, and are in no mean, table or figure: {listed(failed, LISTED)}."
     out.paragraph(f"{text} results/ei/networks.safetensors has every trained network.")
 
     # Each main network beside its control, and then the other depths.
@@ -156,10 +150,12 @@ def _claims_and_diagnostics(out: Section, sigmoid: pd.DataFrame, tables: Results
     pair = dict(case for role in ("deeper", "shallower") for case in list(_by_network(sigmoid, role).items())[:1])
     if len(pair) == 2 and len({rows["dataset"].iloc[0] for rows in pair.values()}) == 1:
         claims.judge_redundant(out, pair)
+    if learned := {name: rows[rows["learned"]] for name, rows in main.items() if rows["learned"].any()}:
+        _diagnostics(out, learned, tables)
     claims.judge_ablation(out, tables.scores, main)
 
-    if not (learned := {name: rows[rows["learned"]] for name, rows in main.items() if rows["learned"].any()}):
-        return
+
+def _diagnostics(out: Section, learned: claims.Cases, tables: Results) -> None:
     out.heading("The whole, its parts and its edges")
     out.figure(
         "parts",
@@ -186,32 +182,6 @@ def _claims_and_diagnostics(out: Section, sigmoid: pd.DataFrame, tables: Results
         "verdict uses, and together, which soon leaves nothing to compare. The lowest ranking finds the edges that "
         "matter.",
     )
-
-
-def _answer(scores: Scores, rows: pd.DataFrame, control: pd.DataFrame) -> str:
-    network = f"the {rows['network'].iloc[0]} network ({rows['activation'].iloc[0]})"
-    if not rows["learned"].any():
-        if scores.beats_chance(final(rows), "test_accuracy"):
-            return f"The training of {network} hardly lowered its loss. Raise its steps in ei.networks."
-        failure = nothing_learned(scores, final(rows), "test_accuracy", network)
-        return f"{failure} The EI of a network that did not learn says nothing about this task."
-    rows = rows[rows["learned"]]
-    accuracy = f"Its test accuracy is {percent(scores.of(final(rows), 'test_accuracy'))}."
-
-    def change(side: pd.DataFrame, layer: int) -> Any:
-        return per_seed(side[side["layer"] == layer], lambda run: run["ei"].iloc[-1] - run["ei"].iloc[0])
-
-    changes = {layer: found for layer in rows["layer"].unique() if math.isfinite((found := change(rows, layer)).mean)}
-    if not changes:
-        return f"Whole EI cannot be resolved for {network}; its exact measures are in the tables. {accuracy}"
-    # Of the changes that stand clear of zero, if any do.
-    layer = max(changes, key=lambda n: (changes[n].interval.low * changes[n].interval.high > 0, abs(changes[n].mean)))
-    answer = f"Watch layer {layer} of {network}: training changes its EI by {signed(changes[layer], 'bits')}"
-    if len(control):
-        answer += f", against {signed(change(control, layer), 'bits')} on shuffled labels"
-    if not changes[layer].interval.low * changes[layer].interval.high > 0:
-        answer += ". No layer's change is clear of the seeds' noise: add seeds"
-    return f"{answer}. {accuracy}"
 
 
 def _final_table(out: Section, scores: Scores, cases: claims.Cases, table: pd.DataFrame) -> None:

@@ -59,6 +59,11 @@ def _obstacle(cases: Cases, needs_ei: bool = True) -> str:
     return ""
 
 
+def _if_learned(cases: Cases, figures: str) -> str:
+    """A figure over all seeds would average in those that did not learn."""
+    return figures if all(rows["learned"].all() for rows in cases.values()) else "none, as a network did not learn"
+
+
 def judge_moves(out: Section, main: Cases, controls: Cases) -> None:
     """`controls` are the same networks on shuffled labels, under the same names."""
     judged = {name: rows for name, rows in main.items() if name in controls} or main
@@ -87,10 +92,13 @@ def judge_moves(out: Section, main: Cases, controls: Cases) -> None:
         "EI moves most where the loss falls fastest",
         judge(gaps(judged, 0), _obstacle(judged) or lacking),
         published="it does",
-        measured="; ".join(
-            f"{name} {percent(per_seed(rows, measures.share_in_fast_half), 0)}" for name, rows in judged.items()
-        )
-        + " of it in the faster half",
+        measured=_if_learned(
+            judged,
+            "; ".join(
+                f"{name} {percent(per_seed(rows, measures.share_in_fast_half), 0)}" for name, rows in judged.items()
+            )
+            + " of it in the faster half",
+        ),
         rule="In each main sigmoid network, the half of the updates with the fastest fall of the train loss holds "
         "most of the change in EI, and more than the same updates hold on shuffled labels. Only change beyond two "
         "standard errors counts.",
@@ -114,10 +122,11 @@ def judge_flat(out: Section, main: Cases) -> None:
             _obstacle(main) or ("" if speeds else none),
         ),
         published="it is",
-        measured="; ".join(
-            f"{name} moves at {percent(speed, 0)} of its earlier speed" for name, speed in speeds.items()
-        )
-        or "no main network overfits in every seed",
+        measured=_if_learned(
+            main,
+            "; ".join(f"{name} moves at {percent(speed, 0)} of its earlier speed" for name, speed in speeds.items())
+            or "no main network overfits in every seed",
+        ),
         rule=f"In the main sigmoid networks whose test loss ends {OVERFIT_RISE - 1:.0%} or more above its minimum in "
         "every seed, EI moves under a tenth as fast after that minimum as before it.",
         figure="training-1",
@@ -132,7 +141,7 @@ def judge_apart(out: Section, pair: Cases) -> None:
         "Layers part ways more on MNIST than on Iris",
         judge([Gap("MNIST less Iris", mnist - iris, EDGE_BITS)], _obstacle(pair)),
         published="they do",
-        measured=f"{shown(mnist, 2, EDGE_BITS)} apart against {shown(iris)}",
+        measured=_if_learned(pair, f"{shown(mnist, 2, EDGE_BITS)} apart against {shown(iris)}"),
         rule="The mean distance between the layers' displacements in the causal plane is larger on MNIST. Each "
         "displacement is divided by its layer's edges, since a larger layer moves further for its size alone.",
         figure="planes-1",
@@ -155,7 +164,9 @@ def judge_redundant(out: Section, pair: Cases) -> None:
         "Redundant layers hardly move",
         judgement,
         published="they hardly move",
-        measured=f"inner layers move {shown(inner, 2, EDGE_BITS)}, the shallow network's at least {shown(needed)}",
+        measured=_if_learned(
+            pair, f"inner layers move {shown(inner, 2, EDGE_BITS)}, the shallow network's at least {shown(needed)}"
+        ),
         rule="For each edge, the deep network's inner layers move on average under a quarter as far in the causal "
         "plane as the shallow network's least-moved layer.",
         figure="planes-1",
@@ -182,10 +193,13 @@ def judge_ablation(out: Section, scores: Scores, main: Cases) -> None:
         "Edges of most EI matter more than those of most weight",
         judge(gaps("ei_parts", ("weight", "random")), obstacle),
         published="they do",
-        measured="; ".join(
-            f"{name}: {percent(after['ei_parts'], 0)} left by EI, {percent(after['weight'], 0)} by weight, "
-            f"{percent(after['random'], 0)} at random"
-            for name, after in left.items()
+        measured=_if_learned(
+            main,
+            "; ".join(
+                f"{name}: {percent(after['ei_parts'], 0)} left by EI, {percent(after['weight'], 0)} by weight, "
+                f"{percent(after['random'], 0)} at random"
+                for name, after in left.items()
+            ),
         ),
         rule="In each main sigmoid network, cutting one of a layer's top tenth of edges by EI_parts leaves less "
         "accuracy, on average, than one of its top tenth by weight, or a random one. Single cuts keep the network "

@@ -52,8 +52,10 @@ def _through_training(
     ax: Axes, scores: Scores, rows: pd.DataFrame, column: str, series: int = 0, **options: Any
 ) -> None:
     """On a logarithmic axis, since some networks learn within a thousandth of their updates."""
-    band(ax, scores.along(rows[rows["step"] > 0], "step", column), series, **{"markersize": 2} | options)
-    log_axis(ax.xaxis, rows.loc[rows["step"] > 0, "step"])
+    points = scores.along(rows[rows["step"] > 0], "step", column)
+    band(ax, points, series, **{"markersize": 2} | options)
+    ax.set(xlim=(points.index[0] / 1.3, points.index[-1] * 1.3))  # which a curve that is all missing would not give
+    log_axis(ax.xaxis, points.index)
     ax.set(xlabel="updates")
 
 

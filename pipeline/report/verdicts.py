@@ -37,14 +37,16 @@ class Judgement:
 
 def judge(gaps: Sequence[Gap], obstacle: str = "") -> Judgement:
     """`obstacle` says why no gap could decide, and what to change."""
-    measured = [gap for gap in gaps if math.isfinite(gap.outcomes.mean)]
-    weakest = min((gap for gap in measured if gap.needed), key=_strength, default=None)
-    if not obstacle and (weakest is None or len(measured) < len(gaps)):
+    needed = [gap for gap in gaps if gap.needed]
+    if not obstacle and not (needed and all(math.isfinite(gap.outcomes.mean) for gap in gaps)):
         obstacle = "A figure that it needs is missing from the results."
-    if not obstacle and any(gap.outcomes.has_one_seed for gap in gaps):
-        obstacle = "One seed cannot show how much seeds differ. Give at least three seeds."
-    if obstacle or weakest is None:
-        return Judgement("inconclusive", obstacle, gaps, weakest)
+    if obstacle:
+        return Judgement("inconclusive", obstacle)
+    weakest = min(needed, key=_strength)
+    if any(gap.outcomes.has_one_seed for gap in gaps):
+        return Judgement(
+            "inconclusive", "One seed cannot show how much seeds differ. Give at least three.", gaps, weakest
+        )
 
     # Any one gap can refute, so they share the 5%. Support needs them all, and so no correction.
     level = 1 - (1 - LEVEL) / len(gaps)

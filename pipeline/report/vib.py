@@ -1,6 +1,7 @@
 """The VIB section: its answer, text and tables."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -31,7 +32,7 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     learned = "recommended" in picks
     pick, unlearned = picks.pop("recommended" if learned else "unconfirmed"), "" if learned else NOT_LEARNED
     classical = {row["method"]: row.to_frame().T for _, row in tables["classical"].iterrows()}
-    out.answer = _answer(scores, pick, vib, classical, learned)
+    out.answer = _answer(scores, pick, settings.betas, classical, learned)
 
     classes = tables["classes"]
     out.paragraph(
@@ -78,13 +79,13 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     if learned and pick["beta"].iloc[0] != picks["vib"]["beta"].iloc[0]:
         methods = {"VIB, recommended": pick} | methods
     steps = next(iter(tables.sweep["runs"].values()))["params"]["steps"]
-    _methods(out, scores, methods, {words(name): rows for name, rows in classical.items()}, table, steps)
+    _methods(out, scores, methods, {words(name): rows for name, rows in classical.items()}, tables.main, steps)
     if about["own"]:
         _classes(out, scores, pick, classes)
     if len(attacked := tables["robustness"]):
         _robustness(out, scores, methods, attacked, settings, data["kind"])
     if len(picks) > 1:
-        claims.judge_rivals(out, scores, picks, table, settings.attacks.epsilons, unlearned)
+        claims.judge_rivals(out, scores, picks, tables.main, settings.attacks.epsilons, unlearned)
     if len(posteriors := tables["ellipses"]):
         out.heading("A two-dimensional bottleneck")
         out.figure(
@@ -103,7 +104,7 @@ def upper_bound(rows: pd.DataFrame) -> str:
     return "rate_bits" if (rows["izx_upper_bits"] == rows["rate_bits"]).any() else "izx_upper_bits"
 
 
-def _answer(scores: Scores, pick: pd.DataFrame, vib: pd.DataFrame, classical: claims.Picks, learned: bool) -> str:
+def _answer(scores: Scores, pick: pd.DataFrame, betas: Sequence[float], classical: claims.Picks, learned: bool) -> str:
     beta, error = pick["beta"].iloc[0], scores.of(pick, "test_error")
     others = {words(name): scores.of(rows, "test_error") for name, rows in classical.items()}
     if not learned:
@@ -121,9 +122,9 @@ def _answer(scores: Scores, pick: pd.DataFrame, vib: pd.DataFrame, classical: cl
     answer += "; " + ", ".join(f"{name} {percent(other)}" for name, other in listed.items()) + "."
     if better := [name for name, other in listed.items() if (error - other).interval.low > 0]:
         answer += f" VIB errs more than the {' and the '.join(better)}."
-    if beta == vib["beta"].max():
+    if beta == max(betas):
         answer += " This β is the largest of its grid: add larger ones."
-    elif beta == vib["beta"].min() > 0:
+    elif beta == min(betas) > 0:
         answer += " This β is the smallest of its grid: add smaller ones."
     return answer
 

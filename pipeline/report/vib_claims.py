@@ -22,7 +22,7 @@ def _levels(scores: Scores, sweep: pd.DataFrame, name: str) -> dict[str, Outcome
 
 
 def _too_short(sweep: pd.DataFrame, least: int, key: str) -> str:
-    return f"It takes at least {least} values in {key}." if sweep["beta"].nunique() < least else ""
+    return f"It takes at least {least} values in {key} that do not diverge." if sweep["beta"].nunique() < least else ""
 
 
 def judge_sweep(out: Section, scores: Scores, vib: pd.DataFrame, unlearned: str) -> None:

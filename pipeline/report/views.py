@@ -29,6 +29,13 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     if len(final):
         winner = final["family"].iloc[0]
         out.answer = _answer(scores, final, families[winner], recommended=len(tables["recommended"]) > 0)
+        grid = pd.to_numeric(tables["settings"].query("family == @winner")["setting"], errors="coerce")
+        if (
+            scores.beats_chance(final, "probe_accuracy")
+            and grid.notna().all()
+            and (setting := float(final["setting"].iloc[0])) in (grid.min(), grid.max())
+        ):
+            out.answer += f" {setting:g} is at the edge of its grid: add settings beyond it."
         _final(out, scores, final, families[winner], settings)
 
     shapes = {name: about["datasets"][family.dataset]["shape"] for name, family in families.items()}
@@ -63,13 +70,8 @@ def _answer(scores: Scores, final: pd.DataFrame, family: Swept, recommended: boo
         figures += f", balanced {percent(scores.balanced(final, accuracy))}"
     figures += "; " + ", ".join(f"on the {name} {percent(found)}" for name, found in family.controls.items())
     if recommended:
-        answer = f"Use {views}: {figures}. results/views/model.safetensors has these views and their encoder."
-    else:
-        answer = f"No views are recommended, as the best do not clearly beat both controls. With {views}, {figures}."
-    ends = [end.name for end in (family.levels[0], family.levels[-1]) if not end.identical]
-    if family.ordered and setting in ends:
-        answer += f" {setting} is at the edge of its grid: add settings beyond it."
-    return answer
+        return f"Use {views}: {figures}. results/views/model.safetensors has these views and their encoder."
+    return f"No views are recommended, as the best do not clearly beat both controls. With {views}, {figures}."
 
 
 def _opening(out: Section, tables: Results, settings: Settings, labels: int, own: bool) -> None:

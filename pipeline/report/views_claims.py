@@ -21,7 +21,7 @@ def _obstacle(family: str, levels: list[Level]) -> str:
     if not best_of(levels).learned:
         return NOT_LEARNED
     if len(_differing(levels)) < 3:
-        return f"It takes three settings of {family} whose two views differ. Add some."
+        return f"It takes three settings of {family} whose two views differ, and that do not diverge. Add some."
     return ""
 
 
@@ -64,11 +64,13 @@ def judge_sweet_spot(out: Section, swept: Swept, first_page: bool) -> None:
     bits = spot.shared_bits
     rival = best_of([level for level in levels if level is not spot] or levels)
     obstacle, differing = _obstacle(family, levels), _differing(levels)
-    if not obstacle and (abs(bits - task.mean) > TOLERANCE * task.mean or spot not in differing[1:-1]):
+    if not obstacle and abs(bits - task.mean) > TOLERANCE * task.mean:
         obstacle = (
-            f"No inner setting shares about I(x;y), {task.mean:.1f} bits: the nearest is {spot.name}, with {bits:.1f}. "
+            f"No setting shares about I(x;y), {task.mean:.1f} bits: the nearest is {spot.name}, with {bits:.1f}. "
             f"Add settings of {family} beside it."
         )
+    elif not obstacle and spot not in differing[1:-1]:
+        obstacle = f"The grid stops short: {spot.name}, which shares about I(x;y), is its end. Add settings beyond it."
     gaps = [Gap(f"{spot.name} over {rival.name}, plus a margin of 2", spot.accuracy - rival.accuracy + AS_GOOD)]
     gaps += _above_ends(family, spot, levels, task.mean)
     measured = f"at {spot.name}, I(v1;v2) is {bits:.1f} bits"

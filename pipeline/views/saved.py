@@ -16,7 +16,7 @@ from pipeline.model_files import model_bytes, read_model
 from pipeline.pack.random import Seeds
 from pipeline.settings import parse, plain
 from pipeline.views.encoders import Encoders
-from pipeline.views.families import Examples, Pair, Views, family_of
+from pipeline.views.families import Examples, Family, Pair, Views, family_of
 from pipeline.views.generator import ViewGenerator
 from pipeline.views.settings import Custom, Design, Families, Member, Training
 
@@ -31,13 +31,9 @@ class ViewsModel(nn.Module):
         self.family: str = about["family"]
         self.setting: Any = about["setting"]
         self.recommended: bool = about["recommended"]
-        self.about, self._setting, custom = about, self.setting, None
-        if about["function"]:
-            given = Code.parse(function or self._missing_function)
-            custom = Custom(given, (self.setting,), shared_encoder=len(about["shapes"]) == 1)
-        else:
+        self.about, self._function, self._setting = about, function, self.setting
+        if not about["function"]:
             (self._setting,) = getattr(parse(Families, {self.family: [self.setting]}), self.family)
-        self._family, self._lacks_function = family_of(self.family, custom), bool(custom and not function)
 
         one = Seeds([0])
         self.encoders = Encoders(one, "", about["shapes"], Training(**about["training"]))
@@ -65,14 +61,24 @@ class ViewsModel(nn.Module):
 
     def draw(self, x: Tensor, seed: int | None = None) -> Pair:
         """Fresh views of prepared examples. Without a seed they follow torch's global generator."""
+        if self.family == "mask" and len(x) < 2:
+            raise UserError("these views swap cells between the rows of a batch, so they need more than one row")
         seed = int(torch.randint(2**31, ())) if seed is None else seed
         return self._views(x).draw(x, Generator(x.device).manual_seed(seed))
 
     def forward(self, x: Tensor) -> Tensor:
         """Features of prepared examples."""
-        whole_example = self._lacks_function and len(self.about["shapes"]) == 1
+        whole_example = self.about["function"] and len(self.about["shapes"]) == 1
         seen = (x,) if whole_example else self._views(x).whole(x, Generator(x.device).manual_seed(0))
         return torch.cat(self.encoders(*(view.unsqueeze(0) for view in seen)), 2).squeeze(0)
+
+    @property
+    def _family(self) -> Family:
+        """Looked up on use, as it could not be pickled."""
+        if not self.about["function"]:
+            return family_of(self.family, None)
+        given = Code.parse(self._function or self._missing_function)
+        return family_of(self.family, Custom(given, (self.setting,), shared_encoder=len(self.about["shapes"]) == 1))
 
     def _views(self, x: Tensor) -> Views:
         return self._family.views(self._setting, Examples(x))

@@ -1,6 +1,7 @@
 """Brings a workspace's own files up to date. In format 1, dvc.yaml lets DVC empty its outputs, and has no plots."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from pipeline.workspace.outputs import OUTPUTS, gitignores, ignore_rules, not_ou
 from pipeline.workspace.pipeline_files import plots
 from pipeline.workspace.yaml_text import read_yaml
 
+TABLES = REPORTS / "tables"
 IGNORE_HEADING = "# Any other file in these folders is yours: DVC neither records nor removes it."
 
 
@@ -43,9 +45,11 @@ def migrate() -> None:
 
 def complete(folder: Path) -> None:
     """Appends what DVC needs and the files lack, and notes which Python the stages can fall back on."""
-    _append_missing(folder / ".dvcignore", [IGNORE_HEADING, *ignore_rules()])
+    theirs = _keeps_own_tables(folder)
+    rules = [rule for rule in ignore_rules() if not (theirs and TABLES.as_posix() in rule)]
+    _append_missing(folder / ".dvcignore", [IGNORE_HEADING, *rules])
     for path, lines in gitignores().items():
-        _append_missing(folder / path, lines)
+        _append_missing(folder / path, [line for line in lines if not (theirs and line == f"/{TABLES.name}")])
     settings = folder / "params.yaml"
     text = settings.read_text("utf-8", "replace")
     written = read_yaml(text, str(settings)) or {}
@@ -65,12 +69,18 @@ def _append_missing(path: Path, lines: list[str]) -> None:
             file.write("\n".join(["", *missing, ""] if text else [*missing, ""]))
 
 
+def _keeps_own_tables(folder: Path) -> bool:
+    """Then the report writes its tables beside the user's, and the folder is hidden from neither git nor DVC."""
+    listed = "".join(path.read_text("utf-8", "replace") for path in folder.glob("dvc.yaml"))
+    return (folder / TABLES).exists() and not re.search(rf"- {TABLES.as_posix()}:\s+{{?\s*persist", listed)
+
+
 def _add_tables(pipeline: dict[str, Any]) -> bool:
-    """Gives the report its tables and plots, unless the user already keeps files of their own in that folder."""
-    tables, outs = REPORTS / "tables", pipeline["stages"].get("report", {}).get("outs")
-    if outs is None or tables.as_posix() in str(outs) or tables.exists():
+    """Gives the report its tables and plots, once."""
+    outs = pipeline["stages"].get("report", {}).get("outs")
+    if outs is None or TABLES.as_posix() in str(outs) or _keeps_own_tables(Path()):
         return False
-    outs.append({tables.as_posix(): {"persist": True}})
+    outs.append({TABLES.as_posix(): {"persist": True}})
     outs.fa.set_block_style()
     pipeline["plots"] = [*(pipeline.get("plots") or []), *({path: options} for path, options in plots().items())]
     return True
