@@ -18,4 +18,4 @@ def nothing_learned(scores: Scores, rows: pd.DataFrame, name: str, what: str) ->
     if min((accuracy - guess).mean, scores.balanced(rows, accuracy).mean - 1 / scores.classes(rows)) > LARGE_LEAD:
         sampled = "examples" if accuracy.groups is None else "groups"
         return f"Too few test {sampled} or seeds to tell whether anything was learned: {figures}"
-    return f"Nothing was learned: {figures}"
+    return f"Nothing was learned that improves on a guess: {figures}"

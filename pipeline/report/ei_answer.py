@@ -69,4 +69,4 @@ def _largest_change(network: str, rows: pd.DataFrame, control: pd.DataFrame) -> 
         return f"Watch layer {layer} of {network}: training {figures}."
     noise = "what shuffled labels give" if layer in shuffled else "zero"
     verdict = f"No layer of {network} changes clearly beyond {noise}: add seeds."
-    return f"{verdict} At most, in layer {layer}, training {figures}."
+    return f"{verdict} The widest gap is in layer {layer}: training {figures}."

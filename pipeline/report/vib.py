@@ -109,6 +109,8 @@ def _answer(scores: Scores, pick: pd.DataFrame, betas: Sequence[float], classica
     others = {words(name): scores.of(rows, "test_error") for name, rows in classical.items()}
     if not learned:
         answer = f"{nothing_learned(scores, pick, 'test_error', 'VIB')} No β is recommended."
+        if (information := scores.of(pick, "izy_bits")).interval.low > 0:  # as where one class is nearly all
+            answer += f" Its probabilities do say something of the label: I(Z;Y) ≥ {shown(information, 3, 'bits')}."
         for name, rows in classical.items():
             if scores.beats_chance(rows, "test_error"):
                 answer += f" The {words(name)} did learn: test error {percent(others[words(name)])}."
