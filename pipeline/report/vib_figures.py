@@ -66,7 +66,7 @@ def plane(scores: Scores, vib: pd.DataFrame, entropy: float) -> Figure:
     log_axis(ax.xaxis, rates)
     ax.set(xlabel="rate, an upper bound on I(Z;X) (bits)", ylabel="lower bound on I(Z;Y) (bits)", xlim=rates[[0, -1]])
     ax.margins(y=0.1)
-    ax.legend(loc="upper left")
+    ax.legend(loc="lower right")
     rate, upper, lower = (scores.along(vib, "beta", f"{name}_bits") for name in ("rate", "izx_upper", "izx_lower"))
     curves = {
         "rate": rate,

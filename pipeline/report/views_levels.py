@@ -9,7 +9,7 @@ from pipeline.mi.intervals import Outcomes
 from pipeline.report.numbers import label
 from pipeline.results import Results
 from pipeline.scores import Scores
-from pipeline.seeds import best_setting, whole_settings
+from pipeline.seeds import TIE_DIGITS, best_setting, whole_settings
 
 CONTROLS = {"raw": "raw input", "untrained": "untrained encoder"}
 DATASETS = {
@@ -32,6 +32,7 @@ class Level:
     shared: Outcomes  # I(v1;v2)
     of_label: Outcomes | None  # I(v;y), unless the family is an instrument
     learned: bool
+    position: int = 0  # in the results table
     identical: bool = False  # its two views
     saturated: bool = False
     true_bits: float | None = None  # I(v1;v2), where it is known
@@ -92,11 +93,12 @@ def _levels(scores: Scores, table: pd.DataFrame) -> list[Level]:
         split = {"kind": first["objective"], "space": first["space"], "control": first["control"]}
         level = Level(
             name=label(str(setting)),
-            on_validation=rows["val_accuracy"].mean(),
+            on_validation=round(rows["val_accuracy"].mean(), TIE_DIGITS),
             accuracy=scores.of(rows, "probe_accuracy"),
             shared=scores.of(rows, "mi_bits"),
             of_label=scores.of(rows, "label_bits") if pd.notna(first.get("label_bits")) else None,
             learned=scores.beats_chance(rows, "probe_accuracy"),
+            position=rows.index[0],
             identical=bool(rows["identical"].all()),
             saturated=bool(rows["saturated"].any()),
             true_bits=rows["true_bits"].mean() if pd.notna(first.get("true_bits")) else None,
@@ -107,7 +109,8 @@ def _levels(scores: Scores, table: pd.DataFrame) -> list[Level]:
 
 
 def best_of(levels: list[Level]) -> Level:
-    return max(levels, key=lambda level: (not level.identical, level.on_validation))
+    """As the study chooses: the first in the params wins a tie."""
+    return max(levels, key=lambda level: (not level.identical, level.on_validation, -level.position))
 
 
 def _task_information(scores: Scores, table: pd.DataFrame) -> Outcomes:
