@@ -72,7 +72,7 @@ def judge_moves(out: Section, main: Cases, controls: Cases) -> None:
         """Each seed is set against the control's seed that is `turn` further on."""
         found = []
         for name, rows in networks.items():
-            share = per_seed(rows, measures.share_in_fast_half)
+            share = per_seed(rows, measures.share_in_fast_half, most=1)
             found.append(Gap(f"{name}'s share in the faster half, over a half", share - 0.5))
             if name in controls:
                 runs, others = ([run for _, run in side.groupby("seed")] for side in (rows, controls[name]))
@@ -95,7 +95,8 @@ def judge_moves(out: Section, main: Cases, controls: Cases) -> None:
         measured=_if_learned(
             judged,
             "; ".join(
-                f"{name} {percent(per_seed(rows, measures.share_in_fast_half), 0)}" for name, rows in judged.items()
+                f"{name} {percent(per_seed(rows, measures.share_in_fast_half, most=1), 0)}"
+                for name, rows in judged.items()
             )
             + " of it in the faster half",
         ),
@@ -108,7 +109,7 @@ def judge_moves(out: Section, main: Cases, controls: Cases) -> None:
 
 
 def judge_flat(out: Section, main: Cases) -> None:
-    speeds = {name: per_seed(rows, measures.speed_while_overfitting) for name, rows in main.items()}
+    speeds = {name: per_seed(rows, measures.speed_while_overfitting, most=math.inf) for name, rows in main.items()}
     speeds = {name: speed for name, speed in speeds.items() if math.isfinite(speed.mean)}
     none = "No main network overfits in every seed. Raise its steps in ei.networks, or lower ei.examples."
     out.claim(
@@ -135,7 +136,7 @@ def judge_flat(out: Section, main: Cases) -> None:
 
 def judge_apart(out: Section, pair: Cases) -> None:
     """`pair` is the network on MNIST, and then that on Iris."""
-    mnist, iris = (per_seed(rows, measures.spread_of_layers) for rows in pair.values())
+    mnist, iris = (per_seed(rows, measures.spread_of_layers, most=math.inf) for rows in pair.values())
     out.claim(
         "apart",
         "Layers part ways more on MNIST than on Iris",

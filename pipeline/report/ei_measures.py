@@ -7,13 +7,14 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from pipeline.mi.intervals import Outcomes
+from pipeline.mi.intervals import UNBOUNDED, Outcomes
 
 OVERFIT_RISE = 1.05
 
 
-def per_seed(rows: pd.DataFrame, figure: Callable[[pd.DataFrame], float]) -> Outcomes:
-    return Outcomes.of_seeds([figure(run) for _, run in rows.groupby("seed")])
+def per_seed(rows: pd.DataFrame, figure: Callable[[pd.DataFrame], float], most: float | None = None) -> Outcomes:
+    """If `most` is given, the figure lies between 0 and that."""
+    return Outcomes.of_seeds([figure(run) for _, run in rows.groupby("seed")], UNBOUNDED if most is None else (0, most))
 
 
 def final(rows: pd.DataFrame, layer: int = 1) -> pd.DataFrame:
