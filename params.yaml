@@ -64,7 +64,7 @@ vib:
 views:
   enabled: true
   families: # each with its settings. One that does not apply to the data is left out
-    augment: [0, 0.03, 0.1, 0.2, 0.3, 0.4, 0.8] # strength of rotation, shear, stretch, shift, gain and noise together
+    augment: [0, 0.03, 0.15, 0.25, 0.35, 0.45, 0.8] # strength of rotation, shear, stretch, shift, gain and noise together
     crop: [0, 0.02, 0.1, 0.4, 1.0] # 1 shifts by up to half the image and stretches by up to 2
     jitter: [0, 0.2, 1.0, 1.5, 3.0] # of each colour channel's contrast and brightness
     noise: [0, 0.05, 0.3, 0.6, 2.0] # standard deviation

@@ -17,4 +17,4 @@ def main(split_seeds: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    main([int(seed) for seed in sys.argv[1:]] or [1, 2, 3, 4, 5])
+    main([int(seed) for seed in sys.argv[1:]] or [6, 7, 8, 9, 10, 11])

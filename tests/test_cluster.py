@@ -81,7 +81,7 @@ def test_a_launched_job_returns_its_pdf(cluster):
     assert job in output and "vib: 8/8 runs" in output
     assert (study.path / "reports/report.pdf").read_bytes().startswith(b"%PDF") and files_are_whole(study)
     study.assert_whole("vib", "views")
-    assert study.repro().stdout.count(" 0 to compute") == 2
+    assert study.repro().stdout.count(" 0 to compute") == 3
 
     study.run(*launch, "--detach", **cluster.env)
     assert "Stopped infosweep-" in study.run(*launch, "--stop", **cluster.env).stdout

@@ -226,10 +226,11 @@ def test_intervals_follow_the_groups_and_uneven_classes_get_balanced_accuracy():
     )
     result = run_study("vib", x, y, groups=people, betas=[0.01], **QUICK | {"seeds": range(5), "classical": ["linear"]})
     with np.load(io.BytesIO(result.files["outcomes.npz"])) as file:
-        error = Scores(dict(file)).of(result.table, "test_error")
+        scores = Scores(dict(file))
+    error = scores.of(result.table, "test_error")
     assert error.mean == pytest.approx(result.table["test_error"].mean()) and len(np.unique(error.groups)) == 20
     assert error.interval.high > 0.1 + replace(error, groups=None).interval.high
-    assert result.table["test_balanced_accuracy"].between(0.5, 1).all() and len(result.tables["classical"]) == 1
+    assert result.table["test_balanced_accuracy"].mean() == pytest.approx(scores.balanced(result.table, 1 - error).mean)
 
 
 def test_a_choice_at_the_edge_of_its_grid_is_flagged_beside_the_baselines():

@@ -66,5 +66,10 @@ def surprise_bits(labels: np.ndarray) -> np.ndarray:
     return -np.log2(np.bincount(labels)[labels] / len(labels))
 
 
+def balanced_accuracy(right: np.ndarray, labels: np.ndarray) -> float:
+    sizes = np.bincount(labels)
+    return float((np.bincount(labels, right)[sizes > 0] / sizes[sizes > 0]).mean())
+
+
 def entropy_bits(labels: np.ndarray) -> float:
     return float(surprise_bits(labels).mean())

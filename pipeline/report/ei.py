@@ -92,7 +92,7 @@ def _departures(settings: Settings, table: pd.DataFrame) -> str:
         if (scale := rows["initial_scale"].iloc[0]) != 1:
             found.append(f"{name} starts from weights {scale:g} times as large")
         if rows["dataset"].iloc[0] == "small" and rows["role"].iloc[0] == "main" and rows["step"].max() != 250_000:
-            found.append(f"{name} takes {rows['step'].max():,} updates, where the paper's MNIST networks take 250,000")
+            found.append(f"{name} takes {rows['step'].max():,} updates, where the paper has 250,000")
     return f" Departures from the paper: {'; '.join(found)}." if found else ""
 
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.data.dataset import SPLITS, Dataset
-from pipeline.mi.intervals import Outcomes
+from pipeline.data.dataset import SPLITS, Dataset, balanced_accuracy
 from pipeline.run import Result
 
 INVERSE_PENALTIES = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0)
@@ -21,7 +20,7 @@ def fit(method: str, data: Dataset) -> Result:
     result, wrong = Result({}), {name: model.predict(x[name]) != getattr(data, name).y for name in SPLITS}
     for name in SPLITS:
         result.add_figure(f"{name}_error", wrong[name])
-    result.metrics["test_balanced_accuracy"] = Outcomes(~wrong["test"], classes=data.test.y).mean
+    result.metrics["test_balanced_accuracy"] = balanced_accuracy(~wrong["test"], data.test.y)
     return result
 
 

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.data.dataset import Dataset
-from pipeline.mi.intervals import Outcomes
+from pipeline.data.dataset import Dataset, balanced_accuracy
 from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.random import Seeds
@@ -63,7 +62,7 @@ def _classifiers(model: Model, data: Dataset, seeds: Seeds, loop: Loop) -> list[
         for upper in [name for name in metrics if "izx_upper" in name]:  # the rate is an upper bound too
             metrics[upper] = min(metrics[upper], metrics[upper.replace("izx_upper", "rate")])
         metrics["gap"] = metrics["test_error"] - metrics["train_error"]
-        metrics["test_balanced_accuracy"] = Outcomes(~missed, classes=y).mean
+        metrics["test_balanced_accuracy"] = balanced_accuracy(~missed, y)
         wrong = np.bincount(y[predicted != y], minlength=len(data.classes)).tolist()
         result.tables["classes"] = [
             {"class": c, "examples": n, "wrong": w} for c, n, w in zip(data.classes, examples, wrong)

@@ -60,13 +60,14 @@ def train(
     loop: Loop,
 ) -> None:
     """`batch(step)` gives the two views, each of (members, batch, ...), and their labels. A control's encoders stay."""
-    trained = nn.ModuleList(filter(None, [None if design.family == "control" else encoders, meter]))
+    is_control = design.family == "control"
+    trained = nn.ModuleList(filter(None, [None if is_control else encoders, meter]))
     if not trained:
         return
     optimiser = Adam(trained.parameters())
     for step in loop.steps("encoders", design.steps, trained, optimiser):
         views, y = batch(step)
-        if design.family == "control":
+        if is_control:
             with torch.no_grad():
                 features, bound = encoders(views[0]), y.new_zeros(len(y), dtype=torch.float32)
         else:
@@ -77,5 +78,5 @@ def train(
             loss = loss + sum(meter.nats(evidence, y).mean(1) for evidence in meter(views, features))
         loss.sum().backward()
         optimiser.step(learning_rate(design, step))
-        if (step + 1) % math.ceil(design.steps / CURVE_POINTS) == 0:
+        if not is_control and (step + 1) % math.ceil(design.steps / CURVE_POINTS) == 0:
             loop.record(step + 1, member_rows({"train/mi_bits": bound.detach() / math.log(2)}))

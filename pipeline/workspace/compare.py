@@ -35,11 +35,9 @@ def _reader(name: str) -> Reader:
     from dvc.api import DVCFileSystem
     from dvc.exceptions import DvcException
 
-    try:
-        files = DVCFileSystem(rev=name)
-        files.exists("dvc.yaml")
-    except DvcException:
-        raise UserError(f"{name} is no experiment, git revision or workspace folder. See `dvc exp show`") from None
+    files = DVCFileSystem(rev=name)
+    if not files.exists("dvc.yaml"):  # as it also answers for an unknown revision
+        raise UserError(f"{name} is no experiment, git revision or workspace folder. See `dvc exp show`")
 
     def read(path: Path) -> bytes | None:
         try:
