@@ -43,10 +43,8 @@ class Scores:
                 arrays |= {f"{item.key}/{name}": values for name, values in outcomes.items()}
         for name in sorted({item.run.dataset for item in finished} - {""}):
             data = datasets[name]
-            arrays[f"{name}/labels"], arrays[f"{name}/commonest"] = (
-                data.test.y,
-                np.array(np.bincount(data.train.y).argmax()),
-            )
+            arrays[f"{name}/labels"] = data.test.y
+            arrays[f"{name}/commonest"] = np.array(np.bincount(data.train.y).argmax())
             splits = {split: getattr(data, split).groups for split in SPLITS}
             arrays |= {f"{name}/{split}_groups": groups for split, groups in splits.items() if groups is not None}
         return cls(arrays)

@@ -21,10 +21,8 @@ def build_report() -> None:
     for name, results in studies.items():
         if not results.sweep["runs"]:
             continue
-        study, recorded = (
-            STUDIES[name],
-            {key: value for key, value in results.sweep["settings"].items() if key != "seeds"},
-        )
+        study = STUDIES[name]
+        recorded = {key: value for key, value in results.sweep["settings"].items() if key != "seeds"}
         sections.append(study.section(results, parse(study.settings, recorded), about))
         curves = {curve.name: curve for curve in study.curves(results)} if study.curves else {}
         plots |= {

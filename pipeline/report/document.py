@@ -114,6 +114,7 @@ class Section:
             deciding = deciding or f"{signed(gap.outcomes, gap.unit)}: {gap.what}"
             if verdict == "inconclusive" and not gap.outcomes.interval.low <= 0 <= gap.outcomes.interval.high:
                 deciding += f". {reason}"  # as the interval alone would seem to decide
+        was_judged = bool(judgement.gaps) or verdict != "inconclusive"
         gaps = [
             {"what": gap.what, "unit": "fraction" if gap.unit == "points" else gap.unit}
             | {end: finite(getattr(gap.outcomes.interval, end)) for end in ("mean", "low", "high")}
@@ -130,9 +131,7 @@ class Section:
                 verdict=verdict,
                 reason=reason,
                 rule=rule,
-                control=f"{control[0]}: {control[1].verdict}"
-                if control and (judgement.gaps or verdict != "inconclusive")
-                else "",
+                control=f"{control[0]}: {control[1].verdict}" if control and was_judged else "",
                 figure=self._full(figure) if self._full(figure) in self.figures else "",
                 first_page=first_page,
                 gaps=gaps,

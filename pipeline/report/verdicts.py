@@ -80,10 +80,9 @@ def _strength(gap: Gap) -> float:
 
 def _why_open(gap: Gap) -> str:
     interval = gap.outcomes.interval
-    found = (
-        "Widened for the number of comparisons, the interval" if interval.high < 0 else f"The interval for {gap.what}"
-    )
-    found += " includes zero."
+    found = f"The interval for {gap.what} includes zero."
+    if interval.high < 0:
+        found = "Widened for the number of comparisons, the interval includes zero."
     if gap.excuse and interval.mean < 0:
         return f"{found} {gap.excuse}"
     if interval.seed_part > 0.5 or gap.outcomes.values.shape[-1] == 1:

@@ -28,14 +28,7 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     final, winner = chosen[chosen["best_of"] == "final"], None
     if len(final):
         winner = final["family"].iloc[0]
-        out.answer = _answer(scores, final, families[winner], recommended=len(tables["recommended"]) > 0)
-        grid = pd.to_numeric(tables["settings"].query("family == @winner")["setting"], errors="coerce")
-        if (
-            scores.beats_chance(final, "probe_accuracy")
-            and grid.notna().all()
-            and (setting := float(final["setting"].iloc[0])) in (grid.min(), grid.max())
-        ):
-            out.answer += f" {setting:g} is at the edge of its grid: add settings beyond it."
+        out.answer = _answer(tables, final, families[winner])
         _final(out, scores, final, families[winner], settings)
 
     shapes = {name: about["datasets"][family.dataset]["shape"] for name, family in families.items()}
@@ -60,7 +53,8 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     return out
 
 
-def _answer(scores: Scores, final: pd.DataFrame, family: Swept, recommended: bool) -> str:
+def _answer(tables: Results, final: pd.DataFrame, family: Swept) -> str:
+    scores = tables.scores
     setting, accuracy = label(final["setting"].iloc[0]), scores.of(final, "probe_accuracy")
     views = f"{final['family'].iloc[0]} at {setting}"
     if not scores.beats_chance(final, "probe_accuracy"):
@@ -69,9 +63,14 @@ def _answer(scores: Scores, final: pd.DataFrame, family: Swept, recommended: boo
     if scores.has_uneven_classes(final):
         figures += f", balanced {percent(scores.balanced(final, accuracy))}"
     figures += "; " + ", ".join(f"on the {name} {percent(found)}" for name, found in family.controls.items())
-    if recommended:
-        return f"Use {views}: {figures}. results/views/model.safetensors has these views and their encoder."
-    return f"No views are recommended, as the best do not clearly beat both controls. With {views}, {figures}."
+    if len(tables["recommended"]):
+        answer = f"Use {views}: {figures}. results/views/model.safetensors has these views and their encoder."
+    else:
+        answer = f"No views are recommended, as the best do not clearly beat both controls. With {views}, {figures}."
+    grid = pd.to_numeric(tables.main.loc[tables.main["family"] == family.name, "setting"], errors="coerce")
+    if grid.notna().all() and float(setting) in (grid.min(), grid.max()):
+        answer += f" {setting} is at the edge of its grid: add settings beyond it."
+    return answer
 
 
 def _opening(out: Section, tables: Results, settings: Settings, labels: int, own: bool) -> None:
