@@ -15,7 +15,7 @@ from pipeline.pack.loop import Loop
 from pipeline.pack.random import Seeds
 from pipeline.settings import Common, parse
 from pipeline.vib import Bottleneck, study, vib_loss
-from pipeline.vib.evaluate import SAMPLES, classification
+from pipeline.vib.evaluate import SAMPLES, measured
 from pipeline.vib.settings import Design, Member, Settings
 from pipeline.vib.train import AVERAGE_EVERY, train
 
@@ -69,7 +69,7 @@ def main() -> None:
     for pack in packed(runs, lambda run: run.columns["method"] == "vib"):
         members = [run.own for run in pack]
         seconds, model = timed(train, data, design, members, Loop(DEVICE))
-        figures, _ = classification(model, data, Seeds([member.seed for member in members], DEVICE), Loop(DEVICE))
+        figures, _ = measured(model, data, Seeds([member.seed for member in members], DEVICE), Loop(DEVICE))
         for member, *errors in zip(members, figures["test_error"].tolist(), figures["test_error_mean_z"].tolist()):
             rows.append(("packs", member.strength, seconds / len(pack), *errors))
             plain_seconds, twin = timed(plain, data, design, member)

@@ -13,7 +13,8 @@ from benchmarks.timing import DEVICE, defaults, one_core, packed, timed
 from pipeline.data.dataset import SPLITS, Dataset
 from pipeline.pack.loop import Loop
 from pipeline.settings import Common
-from pipeline.views import families, study
+from pipeline.views import families
+from pipeline.views.plan import plan
 from pipeline.views.probe import probe
 from pipeline.views.runs import compute
 from pipeline.views.settings import Design, Settings
@@ -70,7 +71,7 @@ def main() -> None:
     one_core()
     datasets = defaults()
     rows = []
-    for pack in packed(study.plan(Settings(), Common(), datasets), lambda run: run.shared.family in FAMILIES):
+    for pack in packed(plan(Settings(), Common(), datasets), lambda run: run.shared.family in FAMILIES):
         data, design = datasets[pack[0].dataset], pack[0].shared
         seconds, results = timed(compute, data, pack, Loop(DEVICE))
         rows += [("packs", design.family, seconds / len(pack), result.metrics["probe_accuracy"]) for result in results]

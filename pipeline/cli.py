@@ -29,7 +29,15 @@ def init(
     data: Annotated[
         str | None, Option(metavar="PATH", help="Your own table, .npz or .npy file, image folder or IDX folder.")
     ] = None,
-    label: Annotated[str | None, Option(metavar="COLUMN", help="The column that holds the class.")] = None,
+    label: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN", help="The column that holds the class or number to predict. Without it there is none."
+        ),
+    ] = None,
+    embed: Annotated[
+        str | None, Option(metavar="MODEL", help="A frozen Hugging Face model that reads your pictures or text first.")
+    ] = None,
     group: Annotated[
         str | None, Option(metavar="COLUMN", help="Rows with one value of it, such as a person's, stay in one split.")
     ] = None,
@@ -40,7 +48,7 @@ def init(
     with plain_errors():
         from pipeline.workspace.create import create
 
-        source = {"path": data, "label": label, "group": group, "time": time, "test_path": test_path}
+        source = {"path": data, "label": label, "embed": embed, "group": group, "time": time, "test_path": test_path}
         create(folder, preset, assignments or [], source)
     print(f"Made {folder}. Run `dvc repro` in it.")
 

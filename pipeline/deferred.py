@@ -36,7 +36,7 @@ class Code:
         return self.name.partition(":")[0]
 
     def load(self) -> Any:
-        if self.given:
+        if self.given is not None:
             return self.given
         if added := (here := str(Path.cwd())) not in sys.path:
             sys.path.append(here)  # last, so that a user's file hides no library

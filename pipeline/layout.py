@@ -11,6 +11,7 @@ PREPARED = Path("data/prepared")
 RESULTS = Path("results")
 METRICS = Path("metrics")
 REPORTS = Path("reports")
+PLANS = Path("infosweep-plans")  # only in the folder of a launched job
 
 
 def require_workspace() -> None:

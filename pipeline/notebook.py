@@ -19,13 +19,13 @@ from pipeline.errors import UserError
 from pipeline.report.document import Section
 from pipeline.report.settings import ReportSettings
 from pipeline.results import Results
-from pipeline.settings import Common, check_names, parse
+from pipeline.settings import Common, check_names, parse, with_codes
 from pipeline.studies import STUDIES
 from pipeline.study import check_size
 from pipeline.sweep.local import in_this_process
 from pipeline.sweep.store import Store
 from pipeline.sweep.sweep import make_plan, sweep
-from pipeline.user_code import fingerprint_of
+from pipeline.user_code import as_imported
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -114,7 +114,7 @@ def run_study(
     folder: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> StudyResult:
-    """Runs the study `name` on the examples `x` with the labels `y`.
+    """Runs the study `name` on the examples `x` with the labels `y`, which are classes or numbers, or without any.
 
     `y` and `groups` hold a value for each example, or name a column of the DataFrame `x`. `settings` are the study's
     block of params.yaml, with `seeds`, `precision` and the blocks `data` and `report`. `folder` keeps the finished
@@ -125,15 +125,12 @@ def run_study(
     study = STUDIES[name]
     check_names(settings, [*vars(study.settings()), *vars(Common()), "data", "report"])
     common = parse(Common, {key: settings.pop(key) for key in vars(Common()) if key in settings})
-    data = parse(DataSettings, settings.pop("data", {}), "data")
+    data = with_codes(parse(DataSettings, settings.pop("data", {}), "data"), as_imported)
     report = parse(ReportSettings, settings.pop("report", {}), "report")
-    own = parse(study.settings, settings)
+    own = with_codes(parse(study.settings, settings), as_imported)
     check_size(name, own, common)
 
     with tempfile.TemporaryDirectory() as scratch:
-        for code in study.user_code(own).values():
-            fingerprint_of(code)  # which names a missing file or function
-            code.load()  # so that its fingerprint is of the code that will run
         plan = make_plan(study, own, common, prepare_in_memory(x, y, groups, data))
         if not plan.runs:
             raise UserError(f"these settings leave {name} nothing to run on this data")

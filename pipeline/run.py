@@ -16,7 +16,7 @@ OUTCOME = "outcome/"  # starts the names of those arrays of a result that hold a
 class Run(Generic[Shared, Own]):
     """One setting with one seed. Runs with equal `dataset` and `shared` may train as one pack.
 
-    The store's key covers `dataset`, `shared` and `own`. The rest only labels and schedules.
+    The store's key covers `dataset`, `shared`, `own` and `starts`. The rest only labels and schedules.
     """
 
     name: str
@@ -27,6 +27,7 @@ class Run(Generic[Shared, Own]):
     seconds: float = 1.0  # a rough cost of this member on one core
     pack_seconds: float = 0.0  # a rough cost that a pack pays once, whatever its size
     memory: float = 1e6  # bytes that this member needs
+    starts: tuple[Any, ...] = ()  # the `torch.nn` modules that it begins with, each as a `pack.modules.Start`
 
 
 @dataclass

@@ -9,16 +9,30 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data.dataset import SPLITS, Dataset
-from pipeline.mi.intervals import LEVEL, SHARE, UNBOUNDED, Outcomes
+from pipeline.mi.intervals import LEVEL, SHARE, UNBOUNDED, Outcomes, unexplained
 from pipeline.run import Finished
 
-NEVER_NEGATIVE = {"loss", "nll", "rate", "distortion", "ei", "sensitivity"}  # as a word of a column's name
+NEVER_NEGATIVE = {
+    "error",
+    "loss",
+    "nll",
+    "rate",
+    "distortion",
+    "ei",
+    "sensitivity",
+    "rank",
+    "score",
+}  # as a word of a column's name
 UNEVEN = 1.5  # times as many examples in the largest class as in the smallest
 
 
-def _span(column: str) -> tuple[float, float]:
+def _span(column: str, task: str) -> tuple[float, float]:
     parts = set(column.split("_"))
-    if parts & {"accuracy", "error"}:
+    if task != "classify":  # where accuracy is R², and an NLL is of a density
+        parts.discard("nll")
+        if "accuracy" in parts:
+            return -math.inf, 1.0
+    elif parts & {"accuracy", "error"}:
         return SHARE
     return (0.0, math.inf) if parts & NEVER_NEGATIVE else UNBOUNDED
 
@@ -30,7 +44,10 @@ def interval_table(outcomes: Mapping[Any, Outcomes]) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Scores:
-    """Its methods take the rows of one setting from a results table, a row for each seed."""
+    """Its methods take the rows of one setting from a results table, a row for each seed.
+
+    Where there are no classes, a column of accuracy holds R², and one of error 1 - R².
+    """
 
     arrays: Mapping[str, np.ndarray]
 
@@ -44,16 +61,22 @@ class Scores:
         for name in sorted({item.run.dataset for item in finished} - {""}):
             data = datasets[name]
             arrays[f"{name}/labels"] = data.test.y
-            arrays[f"{name}/commonest"] = np.array(np.bincount(data.train.y).argmax())
+            arrays["task"] = np.array(data.task)
+            if data.classes:
+                arrays[f"{name}/commonest"] = np.array(np.bincount(data.train.y).argmax())
             splits = {split: getattr(data, split).groups for split in SPLITS}
             arrays |= {f"{name}/{split}_groups": groups for split, groups in splits.items() if groups is not None}
         return cls(arrays)
+
+    @property
+    def task(self) -> str:
+        return str(self.arrays.get("task", "classify"))
 
     def of(self, rows: pd.DataFrame, name: str) -> Outcomes:
         """A column that was not kept for each example has an interval over seeds alone."""
         rows = rows.sort_values("seed", kind="stable")
         keys = [f"{key}/{name}" for key in rows.get("key", [None])]
-        span = _span(name)
+        span = _span(name, self.task)
         if not all(key in self.arrays for key in keys):
             return Outcomes.of_seeds(rows[name], span)
         values = np.stack([self.arrays[key] for key in keys])
@@ -77,8 +100,13 @@ class Scores:
         return {int(number): outcomes.on(np.flatnonzero(labels == number)) for number in np.unique(labels)}
 
     def guess(self, rows: pd.DataFrame, name: str) -> Outcomes:
-        """The accuracy, on the same examples, of always naming the class that is commonest in training."""
-        right = self.of(rows, name)
+        """The accuracy, on the same examples, of always naming training's commonest class, or its mean."""
+        right = self.accuracy(rows, name)
+        if self.task == "none":
+            return replace(right, values=np.zeros(right.values.shape[-1]))
+        if self.task == "regress":
+            y = self._labels(rows, right)  # standardised, so that the mean is 0
+            return replace(right, values=1 - unexplained(np.square(y), y))
         guessed = self._labels(rows, right) == self.arrays[f"{self._dataset(rows)}/commonest"]
         return replace(right, values=guessed.astype(float))
 
@@ -88,6 +116,8 @@ class Scores:
         The accuracy must beat every constant guess: after a split by time, training's commonest class may be rare.
         """
         accuracy = self.accuracy(rows, name)
+        if self.task != "classify":
+            return accuracy.interval.low > 0  # no constant has a higher R²
         labels = self._labels(rows, accuracy)
         best_guess = replace(accuracy, values=(labels == np.bincount(labels).argmax()).astype(float))
         gaps = accuracy - best_guess, self.balanced(rows, accuracy) - 1 / len(np.unique(labels))
@@ -99,7 +129,7 @@ class Scores:
 
     def has_uneven_classes(self, rows: pd.DataFrame) -> bool:
         sizes = np.unique(self.arrays[f"{self._dataset(rows)}/labels"], return_counts=True)[1]
-        return bool(sizes.max() >= UNEVEN * sizes.min())
+        return self.task == "classify" and bool(sizes.max() >= UNEVEN * sizes.min())
 
     def _dataset(self, rows: pd.DataFrame) -> str:
         return str(self.arrays[f"{rows['key'].iloc[0]}/dataset"])

@@ -12,6 +12,7 @@ from numbers import Integral, Real
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
+from pipeline.deferred import Code
 from pipeline.errors import UserError
 
 T = TypeVar("T")
@@ -55,10 +56,11 @@ Share = Annotated[float, between(0, 1)]
 PositiveShare = Annotated[float, between(0, 1, "(]")]
 Fraction = Annotated[float, between(0, 1, "[)")]
 Width = Annotated[int, between(1, 16384)]
-Widths = Annotated[tuple[Width, ...], entries(1, 100), _few_weights]
+Widths = Annotated[tuple[Width, ...], entries(0, 100), _few_weights]
 Name = Annotated[str, lambda name: None if re.fullmatch(r"\w[\w -]*", name) else "must be letters, digits, _ and -"]
 Auto = Literal["auto"]
 Precision = Literal["auto", "fp32"]
+Encoder = Literal["auto", "mlp", "conv"] | Code
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,30 +81,30 @@ def parse(kind: Any, raw: Any, key: str = "") -> Any:
     if origin is Annotated:
         value = parse(arguments[0], raw, key)
         if problem := next(filter(None, (check(value) for check in arguments[1:])), None):
-            raise _wrong(key, problem, raw)
+            raise _Wrong(key, problem, raw)
         return value
     if origin in (Union, UnionType):
         errors = []
         for option in arguments:
             try:
                 return parse(option, raw, key)
-            except UserError as error:
+            except _Wrong as error:
                 errors.append(error)
-        raise errors[0]
+        raise _Wrong(key, ", or ".join(error.problem for error in errors), raw)
     if origin is tuple:
         if not isinstance(raw, list | tuple | range):
-            raise _wrong(key, "must be a list", raw)
+            raise _Wrong(key, "must be a list", raw)
         return tuple(parse(arguments[0], item, f"{key}[{number}]") for number, item in enumerate(raw))
     if origin is dict or (dataclasses.is_dataclass(kind) and not hasattr(kind, "parse")):
         if not isinstance(raw, Mapping):
-            raise _wrong(key or "the file", "must hold named settings", raw)
+            raise _Wrong(key or "the file", "must hold named settings", raw)
         if origin is None:
             return _parse_block(kind, raw, key)
         return {parse(arguments[0], name, key): parse(arguments[1], raw[name], f"{key}.{name}") for name in raw}
     try:
         return kind.parse(raw) if hasattr(kind, "parse") else _parse_scalar(kind, raw)
     except ValueError as error:
-        raise _wrong(key, str(error), raw) from None
+        raise _Wrong(key, str(error), raw) from None
 
 
 def check_names(names: Any, known: Any, key: str = "") -> None:
@@ -147,8 +149,10 @@ def _parse_scalar(kind: Any, raw: Any) -> Any:
     return None if raw is None else kind(raw)
 
 
-def _wrong(key: str, problem: str, raw: Any) -> UserError:
-    return UserError(f"{key}: {problem} (found {reprlib.repr(raw)})")
+class _Wrong(UserError):
+    def __init__(self, key: str, problem: str, raw: Any) -> None:
+        super().__init__(f"{key}: {problem} (found {reprlib.repr(raw)})")
+        self.problem = problem
 
 
 def plain(value: Any) -> Any:
@@ -160,6 +164,28 @@ def plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: plain(inner) for name, inner in value.items()}
     return [plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def codes_in(value: Any, key: str = "") -> dict[str, Code]:
+    """The user's functions in settings, by their keys."""
+    if isinstance(value, Code):
+        return {key: value}
+    block = vars(value) if dataclasses.is_dataclass(value) else value if isinstance(value, dict) else {}
+    found: dict[str, Code] = {}
+    for name, inner in block.items():
+        found |= codes_in(inner, f"{key}.{name}".lstrip("."))
+    return found
+
+
+def with_codes(value: Any, change: Callable[[Code], Code]) -> Any:
+    """The same settings, with each of the user's functions changed."""
+    if isinstance(value, Code):
+        return change(value)
+    if isinstance(value, dict):
+        return {name: with_codes(inner, change) for name, inner in value.items()}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.replace(value, **with_codes(vars(value), change))
+    return value
 
 
 def fields_of(kind: Any, settings: Any) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """All that generic code knows of a study."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -49,7 +48,6 @@ class Study(Generic[Settings]):
     follow_up: Code | None = None  # (list[Finished], Prepared, settings) -> list[Run] that depend on those results
     curves: Code | None = None  # (Results) -> list[Curve], by which experiments are compared
     plots: tuple[Plot, ...] = ()
-    user_code: Callable[[Any], Mapping[str, Code]] = lambda settings: {}  # by the key that names it
 
 
 def check_size(name: str, settings: Any, common: Common) -> None:

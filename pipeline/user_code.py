@@ -1,37 +1,73 @@
-"""The fingerprint of a user's function, whether it lies in a file or was made in this process."""
+"""A user's function: its fingerprint, whether it lies in a file or was made in this process, and its errors."""
 
 import dis
+import enum
 import functools
 import hashlib
 import importlib.util
 import re
 import sys
 import sysconfig
+import traceback
 import types
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePath
 from typing import Any
 
 from pipeline.deferred import Code
 from pipeline.errors import UserError
-from pipeline.fingerprint import closure, code_fingerprint, digest, is_ours
+from pipeline.fingerprint import PACKAGE, closure, code_fingerprint, digest, is_ours
 
 INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+PLAIN = (int, float, complex, str, bytes, slice, range, types.EllipsisType, types.NoneType, PurePath, enum.Enum)
 
 
 def fingerprint_of(code: Code) -> str:
-    if code.given or code.module in sys.modules:  # a module that was imported may differ from its file by now
-        if not (code.given or hasattr(sys.modules[code.module], code.name.partition(":")[2])):
-            raise UserError(f"{code.module}, as it was imported, does not define {code}")
-        return digest(_described(code.load(), set()))
+    if code.given is not None:
+        return digest(_described(code.given, set()))
     path, name = closure(code.module).get(code.module), code.name.partition(":")[2]
     if path is None or not re.search(rf"\b{name}\b", path.read_text("utf-8")):
         raise UserError(f"there is no {code.module}.py here that defines {name}")
     return code_fingerprint(code.module)
 
 
+def as_imported(code: Code) -> Code:
+    """With the function itself, for a process in which a module may differ from its file by now."""
+    if code.given is None and code.module not in sys.modules:
+        fingerprint_of(code)  # which names a missing file or function
+    with users_errors(str(code)):
+        return Code(code.name, code.load())
+
+
+@contextmanager
+def users_errors(what: str) -> Iterator[None]:
+    """An error becomes one message, with the line of the user's own that it last passed."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if not frame.filename.startswith((*INSTALLED, str(PACKAGE), "<frozen"))]
+        where = f" in {Path(own[-1].filename).name}, line {own[-1].lineno}: {own[-1].line}" if own else ""
+        cause = "".join(traceback.format_exception_only(error)).strip()
+        raise UserError(f"{what} failed{where}\n{cause}") from error
+
+
+def tensor_digest(tensor: Any) -> str:
+    import torch
+
+    content = tensor.detach().to_dense().cpu().flatten().contiguous().view(torch.uint8).numpy()
+    return f"{tensor.dtype} {tuple(tensor.shape)} {tensor.requires_grad} {hashlib.sha256(content).hexdigest()}"
+
+
 def _described(value: Any, seen: set[int]) -> Any:
     """All that a value's behaviour follows from. What cannot be told is new each time, so that no run is stale."""
-    if value is None or isinstance(value, int | float | complex | str | bytes | slice | range | types.EllipsisType):
+    import torch
+
+    if isinstance(value, (*PLAIN, torch.dtype, torch.device)):
         return repr(value)
     if isinstance(value, list | tuple):
         return [_described(item, seen) for item in value]
@@ -41,26 +77,43 @@ def _described(value: Any, seen: set[int]) -> Any:
         return sorted(str(_described(item, seen)) for item in value)
     if isinstance(value, functools.partial):
         return _described([value.func, value.args, value.keywords], seen)
+    if isinstance(value, staticmethod | classmethod):
+        return _described(value.__func__, seen)
+    if isinstance(value, property):
+        return _described([value.fget, value.fset], seen)
     if isinstance(value, types.CodeType):
         imported = [step.argval for step in dis.get_instructions(value) if step.opname == "IMPORT_NAME"]
         libraries = [_library(name) or uuid.uuid4().hex for name in imported]
         return _described([value.co_code, value.co_consts, value.co_names, libraries], seen)
-    if type(value).__module__ in ("numpy", "torch") and hasattr(value, "tolist"):
+    if isinstance(value, torch.Tensor):
+        return tensor_digest(value)
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         return hashlib.sha256(repr([value.dtype, value.tolist()]).encode()).hexdigest()
     if isinstance(value, types.ModuleType):
         return _library(value.__name__) or uuid.uuid4().hex
     is_named = isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
     if is_named and not getattr(value, "__closure__", None) and (library := _library(value.__module__ or "__main__")):
         return [library, value.__name__]
-    if not isinstance(value, types.FunctionType):
-        return uuid.uuid4().hex
     if id(value) in seen:
-        return value.__name__
-    cells = [cell.cell_contents for cell in value.__closure__ or ()]
-    used = {name: value.__globals__[name] for name in sorted(_names(value.__code__)) if name in value.__globals__}
-    return _described(
-        [value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), cells, used], seen | {id(value)}
-    )
+        return getattr(value, "__name__", "itself")
+    parts = _parts_of(value)
+    return uuid.uuid4().hex if parts is None else _described(parts, seen | {id(value)})
+
+
+def _parts_of(value: Any) -> list | None:
+    """Of a function, a class or a torch module."""
+    import torch
+
+    if isinstance(value, types.FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        used = {name: value.__globals__[name] for name in sorted(_names(value.__code__)) if name in value.__globals__}
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), cells, used]
+    if isinstance(value, type):
+        own = {name: part for name, part in vars(value).items() if callable(part) or not name.startswith("__")}
+        return [value.__name__, value.__bases__, own]
+    if isinstance(value, torch.nn.Module):  # a recurrent layer keeps weak references to its own weights
+        return [type(value), {name: part for name, part in vars(value).items() if name != "_flat_weight_refs"}]
+    return None
 
 
 def _library(module: str) -> str | None:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from test_ei import REFERENCE, linear
-from test_views import CASES, datasets, planned  # noqa: F401
+from test_views import CASES, datasets, planned, started  # noqa: F401
 
 from benchmarks import closed_forms
 from pipeline.ei import measure
@@ -50,7 +50,7 @@ def test_vib_learns_as_on_the_cpu(digits, task, method, figure):
 
 @pytest.mark.parametrize("name, family, settings, design", [*CASES, ("digits", "known", [3.3], {})])
 def test_views_learn_as_on_the_cpu(datasets, name, family, settings, design):  # noqa: F811
-    runs = [run for seed in range(3) for run in planned(family, settings[:1], seed, **design)]
+    runs = started(datasets[name], [run for seed in range(3) for run in planned(family, settings[:1], seed, **design)])
     cpu, cuda = (
         np.mean([r.metrics["mi_bits"] for r in views_runs.compute(datasets[name], runs, Loop(d))])
         for d in ("cpu", "cuda")

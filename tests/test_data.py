@@ -108,7 +108,7 @@ def test_what_is_left_out_is_named_and_can_be_kept(tmp_path):
     "content, changes, cause",
     [
         (CLEAN, {"label": "kind"}, "no column named 'kind'.*length, mass, site, species"),
-        (CLEAN, {"label": ""}, "no label column chosen"),
+        (CLEAN, {"label": "", "task": "classify"}, "no label column chosen"),
         (TABLE.assign(species="a").to_csv(index=False), {}, "a single class, 'a'"),
         (CLEAN + "1,2,east,rare\n", {}, "'rare' has 1"),
         (CLEAN + "1,2,east,Größe\n", {}, "letter case"),

@@ -157,7 +157,7 @@ def test_groups_stay_together_and_images_stay_images(capsys):
         (lambda: run_study("vibe", X, Y), "Known: vib, views, ei"),
         (lambda: run_study("vib", X, Y, beta=[1]), "beta is not a setting. Did you mean betas"),
         (lambda: run_study("vib", X, Y, seeds=3), "seeds: must be a list"),
-        (lambda: run_study("vib", X), "need class labels"),
+        (lambda: run_study("vib", X, data={"task": "classify"}), "needs labels"),
         (lambda: run_study("vib", X, Y[1:]), "one value for each of the 178"),
         (lambda: run_study("vib", X, Y[::-1]), "different indexes"),
         (lambda: run_study("vib", X[1:], Y[:-1][::-1].to_frame()), "different indexes"),

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from pipeline.ei.train import Networks
-from pipeline.pack.layers import ConvNet, finite_members
+from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Batches, Seeds
 from pipeline.vib.model import Model
@@ -144,7 +144,9 @@ def test_views_member_equals_plain_torch():
     f, g = (nn.Sequential(twin(body, 1), nn.ReLU(), nn.Linear(16, 8)) for body in packed.bodies)
     for plain, head in zip((f, g), packed.heads):
         plain[2].load_state_dict({"weight": head.weight[1].T, "bias": head.bias[1, 0]})
-    meter = views_train.Meter(Seeds([5, 6, 7]), [(10,), (10,)], 16, torch.tensor([0.5, 0.5]))  # it must change nothing
+    meter = views_train.Meter(
+        Seeds([5, 6, 7]), [(10,), (10,)], [16, 16], torch.tensor([0.5, 0.5])
+    )  # it must change nothing
     views_train.train(packed, meter, lambda step: (views[step], torch.arange(40).expand(3, -1) % 2), design, Loop())
     optimiser = torch.optim.Adam([*f.parameters(), *g.parameters()])
     for step, (first, second) in enumerate(views[:, :, 1]):
@@ -154,15 +156,6 @@ def test_views_member_equals_plain_torch():
         optimiser.step()
     assert_same_weights(twin(packed.bodies[0], 1), f[0])
     assert_same_weights(twin(packed.bodies[1], 1), g[0])
-
-
-@pytest.mark.parametrize("shape", [(3, 9, 7), (2, 11)])
-def test_convolutions_equal_plain_torch(shape):
-    network, x = ConvNet(Seeds([0, 1]), "c", shape, [4, 5], [6]), torch.randn(2, 8, *shape)
-    plain = x[1]
-    for kernel, bias in zip(network.kernels, network.biases):
-        plain = (F.conv2d if len(shape) == 3 else F.conv1d)(plain, kernel[1], bias[1], stride=2, padding=1).relu()
-    torch.testing.assert_close(network(x)[1], twin(network.head, 1)(plain.flatten(1)))
 
 
 @given(st.integers(1, 300), st.integers(1, 64), st.integers(0, 10**6))

@@ -55,7 +55,9 @@ def test_one_message_names_the_key(assignment, message):
 
 def test_params_yaml_holds_the_defaults_and_a_missing_key_takes_its_own():
     text = (ROOT / "params.yaml").read_text()
-    assert text == (TEMPLATE / "params.yaml").read_text() and read_yaml(text, "") == params.defaults()
+    written, defaults = read_yaml(text, ""), params.defaults()
+    shown, whole = (side["ei"].pop("networks")["own"] for side in (written, defaults))  # the others leave out defaults
+    assert text == (TEMPLATE / "params.yaml").read_text() and written == defaults and shown == whole
     assert params.load(ROOT / "params.yaml") == params.checked({}) == params.checked({"vib": {"attacks": {}}})
     # To the letter, as 0 and 0.0 would give two keys.
     parsed = {name: plain(block) for name, block in params.load(ROOT / "params.yaml").studies.items()}

@@ -110,7 +110,7 @@ def test_an_npy_file_takes_its_labels_from_a_file_a_column_or_a_field(tmp_path):
         found = load(tmp_path / f"{name}.npy", label=label)[0].test
         assert np.array_equal(found.x, expected.x) and np.array_equal(found.y, expected.y)
     with pytest.raises(UserError, match=r"Set data\.label"):
-        load(tmp_path / "x.npy", label="")
+        load(tmp_path / "x.npy", label="species")
     np.save(tmp_path / "objects", np.array([{}] * 9))
     with pytest.raises(UserError, match="never unpickled"):
         load(tmp_path / "objects.npy")

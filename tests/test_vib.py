@@ -72,7 +72,7 @@ def test_bounds_bracket_a_linear_gaussian_encoder(size, gain, noise):
 
 
 def metrics(model, data):
-    results = runs._classifiers(model, data, SEEDS, Loop())
+    results = runs._predictors(model, data, SEEDS, Loop())
     return {name: torch.tensor([result.metrics[name] for result in results]) for name in results[0].metrics}
 
 
@@ -123,7 +123,7 @@ def test_the_figures_equal_plain_torch(model, digits):
 
 
 def test_no_figure_depends_on_the_evaluation_batch(model, digits):
-    small, large = (evaluate.classification(model, digits, SEEDS, Loop(), batch)[0] for batch in (7, 1000))
+    small, large = (evaluate.measured(model, digits, SEEDS, Loop(), batch)[0] for batch in (7, 1000))
     small, large = ({name: values.double().mean(1) for name, values in figures.items()} for figures in (small, large))
     torch.testing.assert_close(small, large, atol=1e-4, rtol=1e-5, equal_nan=True)
 
@@ -166,12 +166,12 @@ def test_an_attack_uses_its_radius_and_no_more(model, digits, attack, order):
 def test_the_recommendation_is_the_most_compressed_within_a_standard_error():
     errors = {0.001: [0.04, 0.06], 0.01: [0.055, 0.06], 0.1: [0.06, 0.07]}
     rows = [{"beta": b, "val_error": e, "val_rate_bits": 1 / b, "test_error": -b} for b in errors for e in errors[b]]
-    assert set(recommend(pd.DataFrame(rows), 1000)["beta"]) == {0.01}
+    assert set(recommend(pd.DataFrame(rows), None)["beta"]) == {0.01}
 
 
 def test_the_saved_model_predicts_as_it_was_scored(digits, tmp_path):
     (result,) = runs.compute(digits, [Run("", {}, "", DESIGN, MEMBERS[1])], Loop())
-    (tmp_path / "model.safetensors").write_bytes(serialise(result.arrays, digits, 0.1, True))
+    (tmp_path / "model.safetensors").write_bytes(serialise(result.arrays, digits, DESIGN, None, 0.1, True))
     saved = vib.load(tmp_path / "model.safetensors")
     z = torch.tensor(saved.encode(digits.test.x[:, 0] * 16))
     assert ((saved.decoder(z).argmax(1).numpy() != digits.test.y) == result.arrays["outcome/test_error_mean_z"]).all()

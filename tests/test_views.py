@@ -15,11 +15,13 @@ from pipeline.data import builtin, generated
 from pipeline.data.dataset import Dataset, Split
 from pipeline.deferred import Code
 from pipeline.errors import UserError
+from pipeline.pack.encoders import CONVOLUTIONAL
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Seeds, generator
+from pipeline.pack.start import starts_of
 from pipeline.run import Finished, Run
 from pipeline.settings import parse
-from pipeline.views import augment, known, probe, runs, saved, scenes, splits
+from pipeline.views import augment, known, plan, probe, runs, saved, scenes, splits
 from pipeline.views.families import FAMILIES
 from pipeline.views.generator import ViewGenerator
 from pipeline.views.settings import Custom, Design, Families, Member, Settings
@@ -42,8 +44,17 @@ def planned(family, settings, seed=0, **design):
     return [Run("", {}, "", shared, Member(setting, seed)) for setting in values]
 
 
+def started(data, planned_runs):
+    """With the convolutions that their design asks for."""
+    first = planned_runs[0]
+    if first.shared.encoder == "mlp":
+        return planned_runs
+    (x,) = plan._examples(data, first.shared, first.own.setting)
+    return [dataclasses.replace(r, starts=(*starts_of(CONVOLUTIONAL, x, [r.own.seed]).values(),)) for r in planned_runs]
+
+
 def compute(data, family, settings, **design):
-    return runs.compute(data, planned(family, settings, **design), Loop())
+    return runs.compute(data, started(data, planned(family, settings, **design)), Loop())
 
 
 def test_every_family_of_the_settings_has_its_record():
@@ -108,11 +119,10 @@ def test_a_run_does_not_depend_on_its_pack(datasets, name, family, settings, des
 def test_the_saved_views_and_encoder_are_those_of_the_run(
     datasets, tmp_path, monkeypatch, name, family, settings, design
 ):
-    data, planned_runs = datasets[name], planned(family, settings, final=True, **design)
+    data, planned_runs = datasets[name], started(datasets[name], planned(family, settings, final=True, **design))
     result, run = runs.compute(data, planned_runs, Loop())[1], planned_runs[1]
-    arrays = Finished("", run, result, lambda: result.arrays).arrays()
-    (tmp_path / "model").write_bytes(saved.serialise(arrays, run.shared, run.own, data, True))
-    monkeypatch.setattr(saved, "as_in_training", lambda recipe, x: x)  # these datasets have no raw form
+    (tmp_path / "model").write_bytes(saved.serialise(Finished("", run, result, lambda: result.arrays), data, True))
+    monkeypatch.setattr(saved.Preparer, "__call__", lambda self, x: torch.tensor(x))  # these datasets have no raw form
     model = pickle.loads(pickle.dumps(saved.load(tmp_path / "model")))
     parts = (data.train, data.val.head(80), data.test)
     features, labels = zip(*((torch.tensor(model.encode(p.x))[None], torch.tensor(p.y)[None]) for p in parts))
@@ -127,8 +137,8 @@ def test_a_file_of_own_views_runs_no_code_until_it_is_given_the_function(digits,
 
     shared = Design(**SMALL, family="flip", final=True, custom=Custom(Code.parse(flip), (1,)))
     (result,) = runs.compute(digits, [run := Run("", {}, "", shared, Member(1, 0))], Loop())
-    arrays, raw = Finished("", run, result, lambda: result.arrays).arrays(), digits.test.x[:, 0] * 16
-    (path := tmp_path / "model").write_bytes(saved.serialise(arrays, shared, run.own, digits, True))
+    final, raw = Finished("", run, result, lambda: result.arrays), digits.test.x[:, 0] * 16
+    (path := tmp_path / "model").write_bytes(saved.serialise(final, digits, True))
     np.testing.assert_array_equal(saved.load(path).encode(raw), saved.load(path, flip).encode(raw))
     np.testing.assert_allclose(saved.load(path, flip).views(raw)[1], digits.test.x[..., ::-1])
     with pytest.raises(UserError, match="Give the function"):

@@ -7,20 +7,28 @@ import pandas as pd
 
 from pipeline.data import findings
 from pipeline.data.dataset import SPLITS
+from pipeline.data.labels import FEW_CLASSES
+from pipeline.data.prepared import task_in_words
 from pipeline.data.source import Source, listed
 from pipeline.data.splits import Splits
 
 
-def account(source: Source, splits: Splits, own: bool) -> dict[str, Any]:
+def account(source: Source, splits: Splits, own: bool, embed: str = "") -> dict[str, Any]:
     notes = [f"Left out: {len(names):,} {what} ({listed(names, 10)})." for what, names in source.unread.items()]
     notes += source.notes + findings.wild_note(source)
-    if isinstance(source.x, np.ndarray) and (gaps := int(np.isnan(source.x).sum())):
+    if isinstance(source.x, np.ndarray) and source.x.dtype.kind == "f" and (gaps := int(np.isnan(source.x).sum())):
         notes.append(f"Missing values: {gaps:,}. A pixel takes the darkest value, and a series its channel's mean.")
+    if embed:
+        what = f"the column {source.text}" if source.text else "each example"
+        notes.append(f"The studies read what the frozen model {embed} makes of {what}, standardised.")
+    if len(splits.classes) > FEW_CLASSES and pd.to_numeric(pd.Series(splits.classes), errors="coerce").notna().all():
+        notes.append("The labels are numbers, and were read as classes. If they are amounts, set data.task to regress.")
     caution = ""
     if isinstance(source.x, pd.DataFrame) and (deciding := findings.deciding_columns(source.x, splits)):
         columns = listed([f"{name} ({accuracy:.0%})" for name, accuracy in deciding.items()], 5)
+        score = "balanced accuracy" if splits.classes else "rank correlation"
         caution = (
-            f"A single column nearly decides the label, by its balanced accuracy on validation: {columns}. "
+            f"A single column nearly decides the label, by its {score} on validation: {columns}. "
             "If it is known only once the label is, name it in data.drop."
         )
     return {
@@ -35,7 +43,7 @@ def account(source: Source, splits: Splits, own: bool) -> dict[str, Any]:
 
 def summary_line(about: dict[str, Any]) -> str:
     main = about["datasets"]["main"]
-    sizes = f"{about['read_shape'][0]:,} examples, {np.prod(main['shape']):,} inputs, {len(main['classes'])} classes"
+    sizes = f"{about['read_shape'][0]:,} examples, {np.prod(main['shape']):,} inputs, {task_in_words(main)}"
     return "\n".join([f"{about['source']}: {sizes}", *about["notes"], about["split"], about["caution"]]).strip()
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from pipeline.data.columns import sort_columns
 from pipeline.data.encoding import as_images
+from pipeline.data.labels import set_task
 from pipeline.data.npy import as_column
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import TRAIN, Source, check_limits
@@ -21,24 +22,26 @@ class Part:
 
     split: int
     x: np.ndarray
-    y: np.ndarray
+    y: np.ndarray | None
     marks: Mapping[str, np.ndarray] = field(default_factory=dict)  # each example's group or time
 
 
 def from_arrays(name: str, parts: Sequence[Part], kind: str, channels: str = "auto") -> Source:
     for part in parts:
-        if not part.x.ndim or part.x.shape[:1] != part.y.shape[:1]:
+        if not part.x.ndim or (part.y is None) != (parts[0].y is None):
+            raise UserError(f"{name}: every set needs an array of examples, and all or none need labels")
+        if part.y is not None and part.x.shape[:1] != part.y.shape[:1]:
             raise UserError(f"{name}: inputs of shape {part.x.shape} do not match labels of shape {part.y.shape}")
         if part.x.shape[1:] != parts[0].x.shape[1:]:
             raise UserError(f"{name}: inputs of the shapes {parts[0].x.shape} and {part.x.shape} do not match")
     if parts[0].split != TRAIN:
         raise UserError(f"{name} has no examples to train on")
-    x = np.concatenate([part.x for part in parts])
+    x = parts[0].x if len(parts) == 1 else np.concatenate([part.x for part in parts])
     if x.dtype.kind not in "biuf" or not 1 <= x.ndim <= 4 or not x.size:
         raise UserError(f"{name}: inputs must be numbers with 1 to 4 axes, not {x.dtype} of shape {x.shape}")
-    if np.isinf(x).any():
+    if x.dtype.kind == "f" and np.isinf(x).any():
         raise UserError(f"{name}: example {np.argwhere(np.isinf(x))[0, 0]} holds an infinite value")
-    labels = pd.concat([_labels(name, part.y) for part in parts]).rename_axis("example")
+    labels = pd.concat([_labels(name, part) for part in parts]).rename_axis("example")
     given = np.repeat([part.split for part in parts], [len(part.x) for part in parts]) if len(parts) > 1 else None
     if x.ndim <= 2:
         check_limits(name, columns=x[0].size)
@@ -56,12 +59,15 @@ def from_arrays(name: str, parts: Sequence[Part], kind: str, channels: str = "au
 
 
 def sort_array_columns(source: Source, parts: Sequence[Part], settings: DataSettings) -> None:
-    """Finds the groups and times, and sets a column that must not be learned from to 0: arrays keep their width."""
+    """Finds the task, groups and times. A column that must not be learned from becomes 0: arrays keep their width."""
+    set_task(source, settings, labelled=parts[0].y is not None)
     marks = _marks(source, parts)
     table = source.x if isinstance(source.x, pd.DataFrame) else pd.DataFrame(index=source.labels.index)
     cells = table.assign(**{name: values.to_numpy() for name, values in marks.items()})
     first = slice(len(parts[0].x))
-    columns = sort_columns(cells[first], source.labels[first], ".", replace(settings, drop=(*settings.drop, *marks)))
+    columns = sort_columns(
+        cells[first], source.labels[first], source.task, ".", replace(settings, drop=(*settings.drop, *marks), embed="")
+    )
     if settings.finds_groups:
         columns.groups = list(dict.fromkeys([*(name for name in marks if name != columns.time), *columns.groups]))
     mark_rows(source, cells, columns)
@@ -85,11 +91,15 @@ def _marks(source: Source, parts: Sequence[Part]) -> dict[str, pd.Series]:
     return marks
 
 
-def _labels(name: str, y: np.ndarray) -> pd.Series:
+def _labels(name: str, part: Part) -> pd.Series:
+    if (y := part.y) is None:
+        return pd.Series("", range(len(part.x)))
     if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         y = y.argmax(1)
     if y.size != len(y):
-        raise UserError(f"{name}: labels must be one class for each example, or one-hot, not of shape {y.shape}")
+        raise UserError(
+            f"{name}: labels must be one class or number for each example, or one-hot, not of shape {y.shape}"
+        )
     return as_column(y)
 
 

@@ -6,20 +6,23 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data import identifiers
-from pipeline.data.cells import find_column, folded, holds_objects, numbers_or_text
+from pipeline.data.cells import FEW_VALUES, find_column, folded, holds_objects, numbers_or_text
+from pipeline.data.dataset import Task
 from pipeline.data.dates import holds_dates
 from pipeline.data.encoding import MAX_LEVELS
-from pipeline.data.labels import label_text
+from pipeline.data.labels import label_text, strata_of
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import listed, place
 from pipeline.errors import UserError
 
 IDENTIFIER = "row numbers or identifiers, which can leak the label; see data.keep"
-FREE_TEXT = "identifiers or free text; see data.keep"
+FREE_TEXT = "identifiers or free text; see data.keep and data.embed"
 DATES = "dates or times, which can leak the label; see data.time and data.keep"
 LABEL_AGAIN = "the label under another name; see data.keep"
 DROPPED = "named in data.drop"
 EMPTY = "empty or constant"
+SAME_RANKS = 0.99999  # as a rank correlation, which leaves room for rounding
+PROSE_WORDS = 3
 
 
 @dataclass
@@ -29,13 +32,14 @@ class Columns:
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
     groups: list[str] = field(default_factory=list)  # the surest first
     time: str | None = None
+    text: str = ""  # the input that `data.embed` reads
 
     def notes(self) -> list[str]:
         notes = []
         for reason in dict.fromkeys(self.left_out.values()):
             names = [name for name in self.left_out if self.left_out[name] == reason]
             notes.append(f"Columns left out ({reason}): {listed(names)}.")
-        if text := [name for name, values in self.inputs.items() if values.dtype == "str"]:
+        if text := [name for name, values in self.inputs.items() if values.dtype == "str" and name != self.text]:
             notes.append(
                 f"Text columns, with one input for each of their {MAX_LEVELS} commonest values: {listed(text)}."
             )
@@ -48,7 +52,7 @@ class Columns:
             raise UserError(f"no column is left to learn from. {' '.join(self.notes())}")
 
 
-def sort_columns(frame: pd.DataFrame, labels: pd.Series, mark: str, settings: DataSettings) -> Columns:
+def sort_columns(frame: pd.DataFrame, labels: pd.Series, task: Task, mark: str, settings: DataSettings) -> Columns:
     """`frame` holds the cells as they were read, without the label."""
     if frame.columns.has_duplicates:
         raise UserError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
@@ -56,22 +60,29 @@ def sort_columns(frame: pd.DataFrame, labels: pd.Series, mark: str, settings: Da
         {_named(frame, "drop", name) for name in settings.drop},
         {_named(frame, "keep", name) for name in settings.keep},
     )
-    y, found = pd.factorize(label_text(labels), use_na_sentinel=False)[0], Columns()
+    y, found = strata_of(labels, task), Columns()
     if settings.group_column:
         found.groups = [_named(frame, "group", settings.group_column)]
     if settings.time:
         found.time = _named(frame, "time", settings.time)
+    if isinstance(settings.embed, str) and settings.embed and not settings.text:
+        found.text = _prose_column(frame.drop(columns=list(drop)))
+    elif settings.text:
+        found.text = _named(frame, "text", settings.text)
 
     for name, cells in frame.items():
         reason: str | None
         if name in drop:
             reason = DROPPED
+        elif name == found.text:
+            found.inputs[name] = cells.astype("str").fillna("")
+            continue
         elif name in (*found.groups, found.time) and name not in keep:
             reason = "named in data.time" if name == found.time else "named in data.group"
         elif holds_objects(cells):
             reason = "bytes or lists"
         else:
-            reason = None if name in keep else _reason_in_cells(cells, y)
+            reason = None if name in keep else _reason_in_cells(cells, y if task == "classify" else None)
         if reason is None:
             values, unit = numbers_or_text(cells, mark)
             values = values.rename(name)
@@ -79,6 +90,8 @@ def sort_columns(frame: pd.DataFrame, labels: pd.Series, mark: str, settings: Da
             if name.startswith("Unnamed: ") and values.isna().all():
                 continue  # a spreadsheet's empty margin
             reason = _reason_in_values(values, y, name in keep)
+            if task == "regress" and name not in keep and _follows(values, labels):
+                reason = LABEL_AGAIN
         if reason:
             found.left_out[name] = reason
         else:
@@ -104,8 +117,8 @@ def _check_finite(values: pd.Series) -> None:
         )
 
 
-def _reason_in_cells(cells: pd.Series, y: np.ndarray) -> str | None:
-    if _is_label_again(cells, y):
+def _reason_in_cells(cells: pd.Series, classes: np.ndarray | None) -> str | None:
+    if classes is not None and _is_label_again(cells, classes):
         return LABEL_AGAIN
     if identifiers.is_named_identifier(cells):
         return IDENTIFIER
@@ -134,6 +147,29 @@ def _is_label_again(cells: pd.Series, y: np.ndarray) -> bool:
     return len(distinct) == classes == len(pairs) == len(pd.unique(pairs % classes))
 
 
+def _follows(values: pd.Series, amounts: pd.Series) -> bool:
+    """Whether these numbers are the label in another unit, or its logarithm: they rank the rows as it does."""
+    if values.dtype == "str" or values.nunique() <= FEW_VALUES:
+        return False
+    every = max(1, len(values) // identifiers.SAMPLE_ROWS)
+    pairs = pd.DataFrame({"values": values.to_numpy()[::every], "label": amounts.to_numpy()[::every]}).dropna()
+    return len(pairs) > FEW_VALUES and abs(pairs.corr("spearman").iloc[0, 1]) > SAME_RANKS
+
+
+def _prose_column(frame: pd.DataFrame) -> str:
+    """The only column whose cells are mostly distinct, and of several words."""
+    sample = frame.head(identifiers.SAMPLE_ROWS).select_dtypes("str")
+    prose = [
+        str(name)
+        for name, cells in sample.items()
+        if cells.nunique() > cells.count() / 2 and cells.str.split().str.len().mean() >= PROSE_WORDS
+    ]
+    if len(prose) != 1:
+        found = f"{listed(prose)} all hold free text" if prose else "no column holds free text"
+        raise UserError(f"data.embed reads pictures or one text column, and {found}. Name the column in data.text")
+    return prose[0]
+
+
 def _find_groups(found: Columns, frame: pd.DataFrame, y: np.ndarray) -> None:
     """An identifier groups the rows even if it is dropped, or looks like a date."""
     suspects = {
@@ -145,7 +181,7 @@ def _find_groups(found: Columns, frame: pd.DataFrame, y: np.ndarray) -> None:
     found.groups = sorted(counts, key=lambda name: (not identifiers.is_subject_name(name), -counts[name]))
     if any(identifiers.is_subject_name(name) and counts[name] < len(frame) for name in found.groups):
         return
-    others = {name: values for name, values in found.inputs.items() if name in frame}
+    others = {name: values for name, values in found.inputs.items() if name in frame and name != found.text}
     for name, cells in suspects.items():
         if name not in counts and found.left_out[name] != IDENTIFIER:
             others[name] = cells.astype(np.float64 if pd.api.types.is_numeric_dtype(cells) else "str")

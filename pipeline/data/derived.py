@@ -1,13 +1,20 @@
 """The datasets that are made from the main one, or stand beside MNIST."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from pipeline.data import builtin, generated, splitters
 from pipeline.data.dataset import Dataset, Split
+from pipeline.data.embedding import embedded
+from pipeline.data.fitting import encoded
 from pipeline.data.labels import classes_of
+from pipeline.data.pixels import coarse_shape, flat_rows
+from pipeline.data.settings import DataSettings
+from pipeline.data.source import Source
+from pipeline.data.splits import Splits
 
 SMALL_INPUTS = 25  # of the EI networks, as in the paper
 FITTED_ROWS = 50_000
@@ -38,18 +45,27 @@ def _iris(seed: int) -> Dataset:
     return Dataset("table", species, train, val, test)
 
 
+def of_own(source: Source, splits: Splits, settings: DataSettings) -> dict[str, Dataset]:
+    """All datasets of the user's own data."""
+    datasets = (
+        embedded(source, splits, settings) if settings.embed else {"main": encoded(source, splits, settings.side)}
+    )
+    return datasets | {"small": small(datasets["main"])}
+
+
 def small(main: Dataset) -> Dataset:
-    """For the EI networks: at most 25 inputs, by principal components if need be, each scaled to [0, 1]."""
-    sample = main.train.x[: min(FITTED_ROWS, 2**24 // main.features)].reshape(-1, main.features).astype(np.float64)
-    axes = np.eye(min(main.features, SMALL_INPUTS))
-    if main.features > SMALL_INPUTS:
+    """For the paper's EI networks: at most 25 inputs, by principal components if need be, each scaled to [0, 1]."""
+    features = math.prod(coarse_shape(main.shape))
+    sample = flat_rows(main.train.x[: min(FITTED_ROWS, 2**24 // features)]).astype(np.float64)
+    axes = np.eye(min(features, SMALL_INPUTS))
+    if features > SMALL_INPUTS:
         from sklearn.decomposition import PCA
 
         axes = PCA(min(SMALL_INPUTS, len(sample) - 1), random_state=0).fit(sample).components_.T
     low, high = np.quantile(sample @ axes, [0.001, 0.999], axis=0)
 
     def reduce(split: Split) -> Split:
-        projected = split.x.reshape(-1, main.features) @ axes.astype(np.float32)
+        projected = flat_rows(split.x) @ axes.astype(np.float32)
         return dataclasses.replace(
             split, x=((projected - low) / np.maximum(high - low, 1e-6)).clip(0, 1).astype(np.float32)
         )
@@ -58,4 +74,4 @@ def small(main: Dataset) -> Dataset:
 
 
 def _mapped(data: Dataset, change: Callable[[Split], Split]) -> Dataset:
-    return Dataset(data.kind, data.classes, change(data.train), change(data.val), change(data.test))
+    return Dataset(data.kind, data.classes, change(data.train), change(data.val), change(data.test), target=data.target)

@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from pipeline.data.cells import as_levels, as_numbers
+from pipeline.data.pixels import chunks, is_large
 from pipeline.data.wild import PIXELS, bounds_of, tame_values
 from pipeline.errors import UserError
 
@@ -62,7 +63,11 @@ def _clipped_channels(recipe: Mapping[str, Any], x: np.ndarray) -> np.ndarray:
 def fit_images(train: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
     tame = tame_values(train, PIXELS)
     low, high = (0, 255) if tame.dtype == np.uint8 and tame.max() > 127 else (np.nanmin(tame), np.nanmax(tame))
-    return {"shape": (train.shape[1], *size), "low": float(low), "high": float(high if high > low else low + 1)}
+    shape = (train.shape[1], *size)
+    recipe = {"shape": shape, "low": float(low), "high": float(high if high > low else low + 1)}
+    if is_large(shape):
+        recipe["held_as"] = "uint8" if train.dtype == np.uint8 else "float16"
+    return recipe
 
 
 def width(recipe: Mapping[str, Any]) -> int:
@@ -79,15 +84,22 @@ def encode(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
         x = images_for(recipe, x)
         if x.shape[1] != shape[0]:
             raise UserError(f"the images have {x.shape[1]} channels, but the model was trained on {shape[0]}")
-        scale = recipe["high"] - recipe["low"]
-        parts = np.array_split(x, max(1, x.size // 2**22))
-        parts = [np.nan_to_num((part.astype(np.float32) - recipe["low"]) / scale).clip(0, 1) for part in parts]
-        return np.concatenate([resize(part, shape[1:]) for part in parts])
+        return _encode_images(recipe, x)
     x = x.transpose(0, 2, 1) if x.shape[1:] == shape[::-1] != shape else x
     if x.shape[1:] != shape:
         raise UserError(f"each series must have the shape {shape}, not {x.shape[1:]}")
     standard = (_clipped_channels(recipe, x) - np.array(recipe["mean"])[:, None]) / np.array(recipe["scale"])[:, None]
     return np.nan_to_num(standard).clip(-CLIP, CLIP).astype(np.float32)
+
+
+def _encode_images(recipe: Mapping[str, Any], x: np.ndarray) -> np.ndarray:
+    encoded, start = np.empty((len(x), *recipe["shape"]), recipe.get("held_as", "float32")), 0
+    for part in chunks(x):
+        shades = np.nan_to_num((part.astype(np.float32) - recipe["low"]) / (recipe["high"] - recipe["low"])).clip(0, 1)
+        shades = resize(shades, encoded.shape[2:])
+        encoded[start : start + len(part)] = np.rint(255 * shades) if encoded.dtype == np.uint8 else shades
+        start += len(part)
+    return encoded
 
 
 def images_for(recipe: Mapping[str, Any], x: np.ndarray) -> np.ndarray:
@@ -102,11 +114,6 @@ def as_images(x: np.ndarray, channels_last: bool) -> np.ndarray:
     if x.ndim == 3:
         return x[:, None]
     return x.transpose(0, 3, 1, 2) if channels_last else x
-
-
-def reduced_size(shape: tuple[int, ...], side: int) -> tuple[int, int]:
-    factor = min(1.0, side / max(shape[-2:]))
-    return max(1, round(shape[-2] * factor)), max(1, round(shape[-1] * factor))
 
 
 def resize(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:

@@ -10,6 +10,7 @@ from pipeline.data.wild import NUMBERS, PIXELS, wild_among
 
 SAMPLE_ROWS = 5000  # of each split
 ROWS_A_BIN = 5
+NEAR_RANKS = 0.98  # as a rank correlation with a numeric label
 NEARLY = 0.1  # of the balanced error of guessing
 
 
@@ -26,12 +27,25 @@ def wild_note(source: Source) -> list[str]:
             first = np.unravel_index(wild.argmax(), wild.shape)
             others = f" and {count - 1:,} more" if (count := np.count_nonzero(wild)) > 1 else ""
             found.append(f"{name} ({values[first]:g} in {place(source.labels, int(first[0]))}{others})")
-    return [f"Wild values, which are clipped: {listed(found)}."] if found else []
+    notes = [f"Wild values, which are clipped: {listed(found)}."] if found else []
+    if source.task == "regress" and (wild := wild_among(source.labels.to_numpy(), NUMBERS)) is not None:
+        example = f"{source.labels.iloc[wild.argmax()]:g} in {place(source.labels, int(wild.argmax()))}"
+        notes.append(
+            f"Labels far from all others: {np.count_nonzero(wild):,}, such as {example}. They are kept, and will "
+            "dominate "
+            "every squared error: empty them if they stand for a missing value, or take the label's logarithm."
+        )
+    return notes
 
 
 def deciding_columns(table: pd.DataFrame, splits: Splits) -> dict[str, float]:
-    """The columns that nearly decide the label alone, with their balanced accuracy on validation, highest first."""
+    """The columns that nearly decide the label alone, with their score on validation, highest first."""
     train, val = (splits.rows[split][:SAMPLE_ROWS] for split in (TRAIN, VAL))
+    if not splits.classes:
+        ranks = table.iloc[val].select_dtypes("number").reset_index(drop=True).rank()
+        with np.errstate(invalid="ignore", divide="ignore"):  # of constant columns, and where there are no labels
+            scores = ranks.corrwith(pd.Series(splits.y[val]).rank()).abs()
+        return scores[scores >= NEAR_RANKS].sort_values(ascending=False).to_dict()
     rows, classes = np.concatenate([train, val]), len(splits.classes)
     y, truth = splits.y[train], splits.y[val]
     sizes = np.bincount(truth, minlength=classes)

@@ -73,6 +73,8 @@ def is_row_order(values: pd.Series, y: np.ndarray) -> bool:
         return seldom_repeats and dense and (present.min() in (0, 1) or len(present) >= SHUFFLED_COUNT)
     if (whole and seldom_repeats) or np.allclose(steps, steps[0], atol=0):
         return True
+    if not y.any():
+        return False  # no label, which the order could leak
     changes, shares = np.count_nonzero(np.diff(y)), np.bincount(y) / len(y)
     by_chance = len(y) * (1 - shares @ shares)
     return bool(changes < 2 * len(shares) or (seldom_repeats and changes < by_chance / 2))

@@ -1,7 +1,7 @@
 """Arrays or a DataFrame as prepared data, by the rules that hold for files."""
 
 import dataclasses
-import io
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,11 @@ import torch
 from pipeline.data import derived
 from pipeline.data.account import account, summary_line
 from pipeline.data.arrays import Part, from_arrays, sort_array_columns
-from pipeline.data.fitting import encoded, save_described
+from pipeline.data.fitting import save_described
 from pipeline.data.header import Wanted
 from pipeline.data.prepared import Prepared
 from pipeline.data.settings import DataSettings
-from pipeline.data.source import TRAIN, Source, check_limits
+from pipeline.data.source import TRAIN, Source, check_limits, check_values
 from pipeline.data.splits import split_source
 from pipeline.data.table_source import labelled_table
 from pipeline.data.tables import typed_table
@@ -26,16 +26,20 @@ def prepare_in_memory(x: Any, y: Any, groups: Any, settings: DataSettings) -> Pr
     if settings.path or settings.test_path:
         raise UserError("data.path and data.test_path are for a workspace. Here the data is x and y")
     y = settings.label if y is None and settings.label else y
-    if y is None:
-        raise UserError("the studies need class labels: give y")
+    if y is None and settings.task not in ("auto", "none"):
+        raise UserError(f"data.task is {settings.task}, which needs labels: give y")
+    if settings.embed and isinstance(x, pd.Series | list) and len(x) and isinstance(next(iter(x)), str):
+        x, settings = pd.DataFrame({"text": x}), dataclasses.replace(settings, text="text")
     source = (_from_frame if isinstance(x, pd.DataFrame) else _from_arrays)(x, y, groups, settings)
     splits = split_source(source, settings if groups is None else dataclasses.replace(settings, group="group"))
-    main = encoded(source, splits, settings.side)
-    datasets = {"main": main, "small": derived.small(main)}
-    about = account(source, splits, own=True)
-    about["datasets"] = {name: save_described(data, io.BytesIO()) for name, data in datasets.items()}
+    datasets = derived.of_own(source, splits, settings)
+    about = account(source, splits, own=True, embed=str(settings.embed))
+    about["datasets"] = {}
+    for name, data in datasets.items():
+        with tempfile.TemporaryFile() as file:
+            about["datasets"][name] = save_described(data, file)
     print(summary_line(about))
-    return Prepared(about, datasets.__getitem__)
+    return Prepared(about, datasets.__getitem__, settings.embed)
 
 
 def _from_frame(x: pd.DataFrame, y: Any, groups: Any, settings: DataSettings) -> Source:
@@ -55,7 +59,7 @@ def _from_frame(x: pd.DataFrame, y: Any, groups: Any, settings: DataSettings) ->
         frame[argument] = _one_each(values, len(x), argument)
         return argument
 
-    wanted = Wanted(column(y, "y"), decimal=settings.decimal)
+    wanted = Wanted(None if y is None else column(y, "y"), decimal=settings.decimal)
     if groups is not None:
         settings = dataclasses.replace(settings, group=column(groups, "group"))
     wanted.check("x", list(frame))
@@ -72,10 +76,10 @@ def _from_arrays(x: Any, y: Any, groups: Any, settings: DataSettings) -> Source:
     if isinstance(y, str) or isinstance(groups, str):
         raise UserError("y and groups can name a column only if x is a DataFrame")
     x, marks = _as_array(x), {}
-    check_limits("x", rows=len(x), values=x.size)
+    check_values("x", x.shape, x.itemsize)
     if groups is not None:
         marks, settings = {"group": _one_each(groups, len(x), "groups")}, dataclasses.replace(settings, group="group")
-    parts = [Part(TRAIN, x, _as_array(y), marks)]
+    parts = [Part(TRAIN, x, None if y is None else _as_array(y), marks)]
     source = from_arrays("An array", parts, settings.kind, settings.channels)
     sort_array_columns(source, parts, settings)
     return source

@@ -1,27 +1,69 @@
 """Encodes new examples by a saved recipe, and refuses those that it would take without complaint, but wrongly."""
 
-from collections.abc import Mapping
+import os
+import reprlib
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from pipeline.data.encoding import encode, images_for
+from pipeline.data.pixels import floats
 from pipeline.data.wild import PIXELS, tame_values
+from pipeline.deferred import Code
 from pipeline.errors import UserError
 
 OTHER_UNITS = 10  # times larger or smaller than in training
 
 
-def as_in_training(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
-    """From a DataFrame, an array, or the path of a file or folder."""
-    if isinstance(raw, str | Path):
-        from pipeline.data.new_examples import read_examples  # a bare training box lacks the readers' libraries
+class Preparer:
+    """Makes a saved model's input of a DataFrame, an array, texts, or the path of a file or folder."""
 
-        raw = read_examples(Path(raw).expanduser(), recipe)
-    check_match(recipe, raw)
-    return encode(recipe, raw)
+    def __init__(self, recipe: Mapping[str, Any], embed: Callable | None = None) -> None:
+        self.recipe, self.embed = recipe, embed
+
+    def __call__(self, raw: Any) -> Tensor:
+        raw = self._read(raw)
+        if "embed" not in self.recipe:
+            return floats(torch.from_numpy(encode(self.recipe, raw)))
+        from pipeline.data.embedding import beside_columns, standardised
+
+        features = standardised(self.recipe, torch.from_numpy(self.embedder.embed(raw))).numpy()
+        return torch.from_numpy(beside_columns(self.recipe, features, raw))
+
+    def pictures(self, raw: Any) -> Tensor:
+        """As the frozen model takes them."""
+        return floats(self.embedder.inputs(self._read(raw)))
+
+    @cached_property
+    def embedder(self) -> Any:
+        from pipeline.data.embedding import Embedder
+
+        return Embedder(self.recipe, None if self.embed is None else Code.parse(self.embed))
+
+    def _read(self, raw: Any) -> Any:
+        text = self.recipe.get("embed", {}).get("text")
+        if isinstance(raw, str | Path):
+            from pipeline.data.new_examples import read_examples  # a bare training box lacks the readers' libraries
+
+            if text and isinstance(raw, str) and not os.path.isfile(os.path.expanduser(raw)):  # noqa: PTH111, PTH113
+                raise UserError(f"{reprlib.repr(raw)} is no file. Give texts as a list, even a single one")
+            raw = read_examples(Path(raw).expanduser(), self.recipe)
+            if isinstance(raw, list):
+                return raw
+        elif text and not isinstance(raw, pd.DataFrame):
+            raw = pd.DataFrame({text: list(raw)})
+        elif isinstance(raw, list):
+            raw = np.asarray(raw, object if "columns" in self.recipe else None)
+        if text and text not in (raw := raw.rename(columns=lambda name: str(name).strip())):
+            raise UserError(f"the table lacks the column {text!r}")
+        check_match(self.recipe, raw)
+        return raw
 
 
 def check_match(recipe: Mapping[str, Any], raw: Any) -> None:

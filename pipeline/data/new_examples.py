@@ -17,7 +17,7 @@ from pipeline.errors import UserError
 from pipeline.files import files_in
 
 
-def read_examples(path: Path, recipe: Mapping[str, Any]) -> pd.DataFrame | np.ndarray:
+def read_examples(path: Path, recipe: Mapping[str, Any]) -> pd.DataFrame | np.ndarray | list[Path]:
     """In the order of a table's rows, or of the sorted paths of a folder's pictures."""
     if not path.exists():
         raise UserError(f"{path} does not exist")
@@ -32,16 +32,19 @@ def read_examples(path: Path, recipe: Mapping[str, Any]) -> pd.DataFrame | np.nd
     if "columns" in recipe and path.is_file() and not is_picture(path):
         return _rows(path, recipe)
     if "low" in recipe and (path.is_dir() or is_picture(path)):
-        return _pictures(path, recipe)
+        paths = [path / name for name in files_in(path) if is_picture(name)] if path.is_dir() else [path]
+        if not paths:
+            raise UserError(f"{path} holds no images")
+        return paths if "embed" in recipe else pictures_for(paths, recipe)
     raise UserError(f"{path} is not of the kind of data that the model was trained on")
 
 
 def _rows(path: Path, recipe: Mapping[str, Any]) -> pd.DataFrame:
     columns = recipe["columns"]
     text = [column["name"] for column in columns if "levels" in column]
-    table = read_table(
-        path, Wanted(None, [column["name"] for column in columns], text, "auto", recipe.get("decimal", "."))
-    )
+    text += filter(None, [recipe.get("embed", {}).get("text")])
+    names = list(dict.fromkeys([*(column["name"] for column in columns), *text]))
+    table = read_table(path, Wanted(None, names, text, "auto", recipe.get("decimal", ".")))
     # By this file's own decimal mark, which need not be the training file's.
     numbers = {
         column["name"]: as_numbers(table.frame[column["name"]], table.mark, column.get("unit", ""))
@@ -51,10 +54,7 @@ def _rows(path: Path, recipe: Mapping[str, Any]) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(numbers, table.frame.index), table.frame[text]], axis=1)
 
 
-def _pictures(path: Path, recipe: Mapping[str, Any]) -> np.ndarray:
-    paths = [path / name for name in files_in(path) if is_picture(name)] if path.is_dir() else [path]
-    if not paths:
-        raise UserError(f"{path} holds no images")
+def pictures_for(paths: list[Path], recipe: Mapping[str, Any]) -> np.ndarray:
     channels, *size = recipe["shape"]
     x = read_pictures(paths, max(size), tuple(size))
     if channels == 1 and (coloured := (x.max(1) > x.min(1)).any((1, 2))).any():

@@ -1,18 +1,18 @@
 """One array in a .npy file. Python objects are never unpickled."""
 
-import math
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from pipeline.data.source import check_limits
+from pipeline.data.source import check_limits, check_values
 from pipeline.errors import UserError
 
 
 def load_npy(path: Path) -> np.ndarray:
     mapped = _mapped(path)
-    check_limits(path, bytes=mapped.nbytes, rows=math.prod(mapped.shape[:1]), values=mapped.size)
+    check_limits(path, bytes=mapped.nbytes)
+    check_values(path, mapped.shape, mapped.itemsize)
     return np.array(mapped, mapped.dtype.newbyteorder("="))
 
 

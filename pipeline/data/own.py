@@ -34,7 +34,7 @@ def read_own(settings: DataSettings) -> Source:
             raise UserError(
                 "data.group and data.time name columns, which a folder of images lacks. Split it into subfolders"
             )
-        return read_picture_folder(path, test_path, settings.side)
+        return read_picture_folder(path, test_path, settings)
 
     notes: list[str] = []
     parts = _parts(path, settings, notes)

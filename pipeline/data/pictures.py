@@ -12,13 +12,17 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from pipeline.data.encoding import reduced_size, resize
-from pipeline.data.source import LIMITS, TEST, TRAIN, VAL, Source, check_limits
+from pipeline.data.encoding import resize
+from pipeline.data.labels import set_task
+from pipeline.data.pixels import is_large, reduced_size
+from pipeline.data.settings import DataSettings
+from pipeline.data.source import LIMITS, TEST, TRAIN, VAL, Source, check_limits, check_values
 from pipeline.errors import UserError
 from pipeline.files import files_in
 
 SPLIT_NAMES = {TRAIN: "train(ing)?", VAL: "val|valid|validation|dev", TEST: "test(ing)?|eval|evaluation|holdout"}
 FREE_RANGE = ("I", "F")  # PIL's modes of signed, 32-bit and floating-point pictures
+DECODED_SIDE = 512  # that no pretrained model exceeds by much
 WORKING_PIXELS = 4_000_000  # a larger picture is first reduced by a whole factor
 
 
@@ -27,37 +31,43 @@ def is_picture(path: Path) -> bool:
     return kind in Image.OPEN and kind != "EPS"  # PIL runs Ghostscript on those
 
 
-def read_picture_folder(folder: Path, test_folder: Path | None, side: int) -> Source:
-    """Every picture is brought to the commonest reduced size."""
-    examples, unread = _examples(folder)
+def read_picture_folder(folder: Path, test_folder: Path | None, settings: DataSettings) -> Source:
+    """Every picture is brought to the commonest reduced size. Without subfolders, there are no labels."""
+    side, labelled = settings.side, settings.task != "none"
+    examples, unread = _examples(folder, labelled)
     paths = [folder / name for name in examples.index]
     if test_folder:
         if (examples["split"] == TEST).any():
             raise UserError(f"data.test_path: {folder} has a test set of its own")
-        held_out, test_unread = _examples(test_folder)
+        held_out, test_unread = _examples(test_folder, labelled)
         paths += [test_folder / name for name in held_out.index]
         examples, unread = pd.concat([examples, held_out.assign(split=TEST)]), unread | test_unread
     sample = paths[:: max(1, len(paths) // 50)]
     size = Counter(reduced_size(_pixels(path, side)[0].shape, side) for path in sample).most_common(1)[0][0]
     x = read_pictures(paths, side, size)
-    grey = np.array_equal(x, np.broadcast_to(x[:, :1], x.shape), equal_nan=True)
+    grey = all(np.array_equal(picture[:2], picture[1:], equal_nan=True) for picture in x)
     given = examples["split"].to_numpy() if (examples["split"] != TRAIN).any() else None
-    return Source(folder.name, "image", x[:, :1] if grey else x, examples["label"], given, unread=unread)
+    source = Source(folder.name, "image", x[:, :1] if grey else x, examples["label"], given, unread=unread, files=paths)
+    set_task(source, settings, labelled=(examples["label"] != "").any())
+    return source
 
 
 def read_pictures(paths: Sequence[Path], side: int, size: tuple[int, ...]) -> np.ndarray:
-    """(n, 3, *size)"""
-    check_limits(paths[0].parent, rows=len(paths), values=len(paths) * 3 * math.prod(size))
-    x, kinds = np.empty((len(paths), 3, *size), np.float32), {}
+    """(n, 3, *size). Large pictures of 8 bits stay in 8 bits."""
+    shape = (len(paths), 3, *size)
+    narrow = is_large(shape[1:]) and not any(map(_is_deep, paths))
+    check_values(paths[0].parent, shape, 1 if narrow else 4)
+    x, kinds = np.empty(shape, np.uint8 if narrow else np.float32), {}
     for number, path in enumerate(paths):
         pixels, free_range = _pixels(path, side)
-        x[number], kinds[free_range] = resize(pixels, size), path
+        pixels = resize(pixels, size)
+        x[number], kinds[free_range] = np.rint(pixels) if narrow else pixels, path
         if len(kinds) > 1:
             raise UserError(f"{kinds[True]} holds values of any size and {kinds[False]} shades: they share no scale")
     return x
 
 
-def _examples(folder: Path) -> tuple[pd.DataFrame, dict[str, pd.Index]]:
+def _examples(folder: Path, labelled: bool) -> tuple[pd.DataFrame, dict[str, pd.Index]]:
     """Each picture's label and split, by its name; and the files that are no example."""
     files = files_in(folder)
     pictures = [path for path in files if len(path.parts) > 1 and is_picture(path)]
@@ -72,8 +82,10 @@ def _examples(folder: Path) -> tuple[pd.DataFrame, dict[str, pd.Index]]:
         inner = inner[1:] if inner[:1] == [top] and len(inner) > 1 else inner  # as archives unpack: train/train/cat
         if not by_split:
             rows[path.as_posix()] = top, TRAIN
-        elif inner and splits[top] is not None:
-            rows[path.as_posix()] = inner[0], splits[top]
+        elif (inner or not labelled) and splits[top] is not None:
+            rows[path.as_posix()] = inner[0] if inner else "", splits[top]
+    if not by_split and not (labelled and pictures):
+        rows = {path.as_posix(): ("", TRAIN) for path in files if is_picture(path)}
     if not any(split == TRAIN for _, split in rows.values()):
         where = (
             f"the subfolders of {folder} are splits, but none to train on holds"
@@ -89,6 +101,21 @@ def _examples(folder: Path) -> tuple[pd.DataFrame, dict[str, pd.Index]]:
 def _split_named(folder: str) -> int | None:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]", " ", folder).lower()
     return next((split for split, names in SPLIT_NAMES.items() if re.search(rf"\b({names})(set|data)?\b", words)), None)
+
+
+def _is_deep(path: Path) -> bool:
+    with _opened(path) as image:
+        return image.mode.startswith(FREE_RANGE)
+
+
+def holds_shades(path: Path) -> bool:
+    with _opened(path) as image:
+        return image.mode not in FREE_RANGE
+
+
+def full_picture(path: Path) -> np.ndarray:
+    """(1 or 3, height, width), for a model that reduces it in its own way."""
+    return _pixels(path, DECODED_SIDE)[0]
 
 
 def _pixels(path: Path, side: int) -> tuple[np.ndarray, bool]:

@@ -5,6 +5,7 @@ from pipeline.data.account import account, fates, summary_line
 from pipeline.data.fitting import encoded, save_described
 from pipeline.data.own import read_own
 from pipeline.data.splits import split_source
+from pipeline.errors import UserError
 from pipeline.files import write_json
 from pipeline.layout import PREPARED
 from pipeline.workspace import params
@@ -13,14 +14,16 @@ from pipeline.workspace.outputs import drafting, publish
 
 def prepare() -> None:
     settings = params.load().data
+    if not settings.path and (settings.embed or settings.task not in ("auto", "classify")):
+        raise UserError("data.embed and data.task are for your own data, but data.path is empty")
     source = read_own(settings) if settings.path else builtin.mnist(settings.mnist)
     splits = split_source(source, settings)
-    main = encoded(source, splits, settings.side)
     if settings.path:
-        datasets = {"main": main, "small": derived.small(main)}
+        datasets = derived.of_own(source, splits, settings)
     else:
-        datasets = derived.beside_mnist(main, encoded(source, splits, side=5), settings.seed)
-    about = account(source, splits, own=bool(settings.path))
+        main, tiny = (encoded(source, splits, side) for side in (settings.side, 5))
+        datasets = derived.beside_mnist(main, tiny, settings.seed)
+    about = account(source, splits, own=bool(settings.path), embed=str(settings.embed))
     about["datasets"] = {}
 
     with drafting() as draft:

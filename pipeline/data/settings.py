@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from pipeline.deferred import Code
+from pipeline.layout import located
 from pipeline.settings import Seed, between
 
 HeldShare = Annotated[float, between(0, 0.4, "(]")]
+SMALL_SIDE = 64  # of the images that are held as float32
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,9 @@ class DataSettings:
     mnist: Annotated[str, lambda where: None if where else "must be bundled, download or a folder"] = "bundled"
     path: str = ""
     label: str = ""
+    task: Literal["auto", "classify", "regress", "none"] = "auto"
+    embed: Code | str = ""
+    text: str = ""
     group: str = "auto"
     time: str = ""
     test_path: str = ""
@@ -21,10 +27,14 @@ class DataSettings:
     decimal: Literal["auto", ".", ","] = "auto"
     kind: Literal["auto", "image", "series"] = "auto"
     channels: Literal["auto", "first", "last"] = "auto"
-    side: Annotated[int, between(5, 64)] = 14
+    side: Annotated[int, between(5, 224)] = 14
     validation: HeldShare = 0.2
     test: HeldShare = 0.2
     seed: Seed = 0
+
+    def __post_init__(self) -> None:
+        if self.text and not self.embed:
+            raise ValueError("text names the column that embed reads, but embed is empty")
 
     @property
     def finds_groups(self) -> bool:
@@ -43,4 +53,6 @@ class DataSettings:
         if not self.path:
             return {} if self.mnist in ("bundled", "download") else {"mnist": self.mnist}
         named = {"path": self.path, "test_path": self.test_path, "label": self.label_file}
+        if isinstance(self.embed, str) and self.embed and located(self.embed).is_dir():
+            named["embed"] = self.embed
         return {key: typed for key, typed in named.items() if typed}

@@ -7,29 +7,37 @@ import pandas as pd
 
 from pipeline.data import splitters
 from pipeline.data.groups import group_numbers
-from pipeline.data.labels import check_class_sizes, classes_of
+from pipeline.data.labels import check_class_sizes, classes_of, strata_of
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import TEST, TRAIN, VAL, Source, listed
 from pipeline.errors import UserError
 
 WORDS = {TRAIN: "training", VAL: "validation", TEST: "test"}
+EVEN_ROWS = {"classify": " within each class", "regress": " within each range of the label", "none": ""}
+EVEN_GROUPS = {"classify": ", with even classes", "regress": ", with even labels", "none": ""}
 BY_ROW = "Set data.group to another column, or to none to split by row"
 
 
 @dataclass(frozen=True)
 class Splits:
     classes: list[str]
-    y: np.ndarray
+    y: np.ndarray  # class numbers, amounts, or zeros
     rows: list[np.ndarray]  # of train, validation and test, shuffled
     statement: str
     groups: np.ndarray | None = None
 
 
 def split_source(source: Source, settings: DataSettings) -> Splits:
-    classes, y = classes_of(source.labels)
-    given = np.full(len(y), TRAIN) if source.given is None else source.given
-    _check_trained(classes, y, np.flatnonzero(given == TRAIN), "Do the sets number their classes alike?")
-    check_class_sizes(classes, y)
+    given = np.full(len(source.labels), TRAIN) if source.given is None else source.given
+    classes: list[str] = []
+    if source.task == "classify":
+        classes, y = classes_of(source.labels)
+        _check_trained(classes, y, np.flatnonzero(given == TRAIN), "Do the sets number their classes alike?")
+        check_class_sizes(classes, y)
+        strata = y
+    else:
+        strata = strata_of(source.labels, source.task)
+        y = source.labels.to_numpy() if source.task == "regress" else strata
     groups, said = _groups(source, settings)
     usable = np.ones(len(y), bool) if groups is None else _without_overlap(given, groups, said)
 
@@ -47,23 +55,27 @@ def split_source(source: Source, settings: DataSettings) -> Splits:
             "Is data.time the right column?",
         )
     elif groups is not None:
-        parts = splitters.by_group(y[free], groups[free], validation, test, random)
+        parts = splitters.by_group(strata[free], groups[free], validation, test, random)
         how, cure = "at random by group" if source.identifiers else "at random", BY_ROW
-        how += ", with even classes"
+        how += EVEN_GROUPS[source.task]
     else:
-        parts = splitters.by_class(y[free], validation, test, random)
-        how, cure = "at random within each class", "More examples are needed"
+        parts = splitters.by_class(strata[free], validation, test, random)
+        how, cure = f"at random{EVEN_ROWS[source.task]}", "More examples are needed"
     rows = [free[part] for part in parts]
     for split in own:
         rows[split] = np.flatnonzero(usable & (given == split))
     rows = [random.permutation(part) for part in rows]
 
     for split, part in enumerate(rows):
-        if len(part) < 2 or (split not in own and len(np.unique(y[part])) < 2):
-            raise UserError(f"split {how}, the {WORDS[split]} split would not hold two classes. {cure}")
-        if absent := [classes[number] for number in np.setdiff1d(y, y[part])]:
+        # A held-out class is a class however alone it is, but one amount has no variance to explain.
+        must_vary = source.task == "regress" or (source.task == "classify" and split not in own)
+        if len(part) < 2 or (must_vary and len(np.unique(y[part])) < 2):
+            what = {"classify": "classes", "regress": "different labels", "none": "examples"}[source.task]
+            raise UserError(f"split {how}, the {WORDS[split]} split would not hold two {what}. {cure}")
+        if classes and (absent := [classes[number] for number in np.setdiff1d(y, y[part])]):
             said.append(f"The {WORDS[split]} split has no example of {listed(absent, 5)}.")
-    _check_trained(classes, y, rows[TRAIN], f"The rows were split {how}. {cure}")
+    if classes:
+        _check_trained(classes, y, rows[TRAIN], f"The rows were split {how}. {cure}")
     return Splits(classes, y, rows, " ".join([_opening(how, own, rows), *said]), groups)
 
 

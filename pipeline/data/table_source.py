@@ -1,5 +1,6 @@
-"""A table of cells, and perhaps a second one to test on, as labelled examples."""
+"""A table of cells, and perhaps a second one to test on, as examples."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,10 @@ import pandas as pd
 
 from pipeline.data.cells import as_numbers, find_column, holds_objects, trimmed
 from pipeline.data.columns import Columns, sort_columns
+from pipeline.data.dataset import Task
 from pipeline.data.dates import read_times
 from pipeline.data.header import Table, Wanted
-from pipeline.data.labels import label_text
+from pipeline.data.labels import amounts_of, label_text, task_of
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import TEST, TRAIN, Source
 from pipeline.data.tables import read_table
@@ -17,14 +19,17 @@ from pipeline.errors import UserError
 
 
 def read_labelled_table(path: Path, test_path: Path | None, settings: DataSettings) -> Source:
-    wanted = Wanted(settings.label, decimal=settings.decimal)
+    unlabelled = not settings.label and settings.task in ("auto", "none")
+    wanted = Wanted(
+        None if unlabelled else settings.label, [settings.text] if settings.text else [], decimal=settings.decimal
+    )
     return labelled_table(path.name, read_table(path, wanted), wanted, test_path, settings)
 
 
 def labelled_table(title: str, table: Table, wanted: Wanted, test_path: Path | None, settings: DataSettings) -> Source:
     label = wanted.label_among(table.frame.columns)
-    labels, unread = _take_labels(title, table, wanted)
-    columns = sort_columns(table.frame, labels, table.mark, settings)
+    task, labels, unread = _take_labels(title, table, wanted, settings)
+    columns = sort_columns(table.frame, labels, task, table.mark, settings)
     columns.require_inputs()
     x, notes = pd.DataFrame(columns.inputs, copy=False), table.notes + columns.notes()
     marks, given = table.frame[list(dict.fromkeys(filter(None, [*columns.groups, columns.time])))], None
@@ -39,7 +44,7 @@ def labelled_table(title: str, table: Table, wanted: Wanted, test_path: Path | N
             usual_decimal=table.mark,
         )
         test = read_table(test_path, wanted)
-        test_labels, test_unread = _take_labels(test_path.name, test, wanted)
+        _, test_labels, test_unread = _take_labels(test_path.name, test, wanted, replace(settings, task=task))
         given = np.repeat([TRAIN, TEST], [len(labels), len(test_labels)])
         x, labels = pd.concat([x, _as_in(columns, test, test_path)]), pd.concat([labels, test_labels])
         shared = {name: test.frame[found] for name in marks if (found := find_column(list(test.frame), name))}
@@ -51,8 +56,9 @@ def labelled_table(title: str, table: Table, wanted: Wanted, test_path: Path | N
         notes.append(
             f"Missing cells: {gaps:,}. A number takes the training median; a missing text is a value of its own."
         )
-    source = Source(f"{title}, labelled by {label}", "table", x, labels, given, unread=unread, notes=notes)
-    source.decimal, source.units = table.mark, columns.units
+    title = title if task == "none" else f"{title}, labelled by {label}"
+    source = Source(title, "table", x, labels, given, unread=unread, notes=notes)
+    source.decimal, source.units, source.task, source.text = table.mark, columns.units, task, columns.text
     mark_rows(source, marks, columns)
     return source
 
@@ -64,22 +70,34 @@ def mark_rows(source: Source, cells: pd.DataFrame, columns: Columns) -> None:
     source.times = read_times(cells[columns.time], source.decimal) if columns.time else None
 
 
-def _take_labels(title: str, table: Table, wanted: Wanted) -> tuple[pd.Series, dict[str, pd.Index]]:
+def _take_labels(
+    title: str, table: Table, wanted: Wanted, settings: DataSettings
+) -> tuple[Task, pd.Series, dict[str, pd.Index]]:
     """Removes the label column from the table, and the rows without a label. Those are returned by name."""
-    name = wanted.label_among(table.frame.columns)
-    if holds_objects(cells := table.frame.pop(name)):
+    name, index = wanted.label_among(table.frame.columns), table.frame.index
+    repeated_header = np.ones(len(index), bool)
+    others = [column for column in table.frame.columns if column != name]
+    for column in [name or others[0], *others[-1:]]:
+        is_text = not pd.api.types.is_numeric_dtype(cells := table.frame[column]) and not holds_objects(cells)
+        repeated_header &= (cells.astype("str").str.strip() == column).to_numpy() if is_text else False
+    task: Task = "none"
+    labels = pd.Series("", index)
+    if name is None:
+        if pd.to_numeric(pd.Series(table.frame.columns), errors="coerce").notna().all():
+            table.notes.append("The first line was read as the header, although it holds only numbers.")
+    elif holds_objects(cells := table.frame.pop(name).mask(repeated_header)):
         raise UserError(f"{title}: the label column {name!r} holds bytes or lists. A label is one word or number")
-    labels = label_text(cells)
-    repeated_header = (labels == name).to_numpy(copy=True)
-    if repeated_header.any() and table.frame.shape[1]:
-        repeated_header &= (trimmed(table.frame.iloc[:, -1]) == table.frame.columns[-1]).to_numpy()
-    reasons = {"have no label": labels.isna().to_numpy(), "repeat the header": repeated_header}
-    unread = {f"{labels.index.name}s of {title} that {why}": labels.index[rows] for why, rows in reasons.items()}
+    elif (task := task_of(cells, settings, table.mark)) == "regress":
+        labels = amounts_of(cells, settings, table.mark)
+    elif task == "classify":
+        labels = label_text(cells)
+    reasons = {"have no label": labels.isna().to_numpy() & ~repeated_header, "repeat the header": repeated_header}
+    unread = {f"{index.name}s of {title} that {why}": index[rows] for why, rows in reasons.items()}
     if (left_out := np.any(list(reasons.values()), 0)).all():
-        raise UserError(f"{title} has no row with a label in the column {name!r}")
+        raise UserError(f"{title} has no row with a label in the column {name!r}" if name else f"{title} has no rows")
     if left_out.any():
         table.frame, labels = table.frame[~left_out], labels[~left_out]
-    return labels, {reason: rows for reason, rows in unread.items() if len(rows)}
+    return task, labels, {reason: rows for reason, rows in unread.items() if len(rows)}
 
 
 def _as_in(columns: Columns, test: Table, path: Path) -> pd.DataFrame:

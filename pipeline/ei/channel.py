@@ -1,6 +1,5 @@
 """A layer seen as a map from the unit cube of its inputs to its outputs."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 
 from pipeline.ei.bins import Range, is_known
 from pipeline.errors import UserError
+from pipeline.pack.modules import copy_of
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 CELLS = (nn.RNNCell, nn.GRUCell, nn.LSTMCell)
@@ -43,9 +43,7 @@ class Channel:
 
 def frozen_copy(module: nn.Module) -> nn.Module:
     """A copy in eval mode, so that the caller's dropout and batch norm stay as they are."""
-    # Pruning leaves computed weights on a module, which deepcopy refuses.
-    computed = (v for m in module.modules() for v in vars(m).values() if isinstance(v, Tensor) and not v.is_leaf)
-    return copy.deepcopy(module, {id(value): value.detach().clone() for value in computed}).eval()
+    return copy_of(module).eval()
 
 
 def open_channel(

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from pipeline.data.dataset import Dataset
-from pipeline.ei import diagnostics, edges
+from pipeline.ei import diagnostics, edges, modules
 from pipeline.ei.layer import Measurement, as_layer, measure
 from pipeline.ei.settings import Design, Edge, Member
 from pipeline.ei.train import Networks
@@ -17,12 +17,14 @@ from pipeline.pack.random import Batches, Seeds, generator
 from pipeline.run import Result, Run
 
 EVALUATED_EXAMPLES = 10_000
-# Of the steps, at the first geometric checkpoint. Only sigmoids start on a long plateau.
+# Of the steps, at the first geometric checkpoint. Of the paper's networks, only sigmoids start on a long plateau.
 FIRST_SHARES = {"sigmoid": 5e-3, "tanh": 2e-4, "relu": 5e-4}
 RELU_RATE_SHARE = 0.1  # at the full rate, spikes in the loss switch whole layers off for good
 
 
 def compute(data: Dataset | None, runs: Sequence[Run], loop: Loop) -> list[Result]:
+    if data is not None and runs[0].shared.method:
+        return modules.compute(data, runs, _schedule(runs[0].shared), loop)
     if data is not None:
         return _networks(data, runs[0].shared, runs, loop)
     table = edges.edge if isinstance(runs[0].shared, Edge) else edges.manifold
@@ -34,7 +36,8 @@ def _schedule(design: Design) -> list[int]:
     if design.spacing == "quadratic":
         shares **= 2
     elif design.spacing == "geometric":
-        shares[1:] = np.geomspace(1, FIRST_SHARES[design.activation], design.checkpoints)[::-1]
+        first = FIRST_SHARES["sigmoid" if design.method else design.activation]
+        shares[1:] = np.geomspace(1, first, design.checkpoints)[::-1]
     return np.unique(np.rint(shares * design.steps).astype(int)).tolist()
 
 

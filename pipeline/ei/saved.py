@@ -1,35 +1,57 @@
 """The study's trained networks as one safetensors file, and as plain `torch.nn` modules."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from pipeline.ei.bins import ACTIVATIONS
 from pipeline.ei.layer import as_layer
+from pipeline.ei.networks import network, options_of
 from pipeline.model_files import model_bytes, read_model
+from pipeline.pack.saved import module_record, module_weights, rebuilt
 from pipeline.run import Finished
 
 
 def serialise(trained: Sequence[Finished]) -> bytes:
     weights: dict[str, np.ndarray] = {}
-    networks = {}
+    networks: dict[str, dict[str, Any]] = {}
     for item in trained:
-        layers = item.arrays()
-        weights |= {f"{item.run.name}/{layer}": weight for layer, weight in layers.items()}
-        networks[item.run.name] = {"activation": item.run.shared.activation, "layers": len(layers)}
+        name, design, layers = item.run.name, item.run.shared, item.arrays()
+        if design.method:
+            weights |= module_weights(item.run.starts[0], layers, "", f"{name}/")
+            options = None if design.method.model == "own" else options_of(design)
+            networks[name] = {"module": module_record(item.run.starts[0]), "options": options}
+            networks[name]["network"] = item.run.columns["network"].removesuffix(
+                "-shuffled" if item.run.own.shuffled else ""
+            )
+        else:
+            weights |= {f"{name}/{layer}": weight for layer, weight in layers.items()}
+            networks[name] = {"activation": design.activation, "layers": len(layers)}
     return model_bytes(weights, {"networks": networks})
 
 
-def load(path: str | Path) -> dict[str, nn.Sequential]:
-    """Opens results/ei/networks.safetensors. Each network is under its run's name, such as "iris tanh seed 0"."""
+def load(path: str | Path, models: Mapping[str, Callable] | None = None) -> dict[str, nn.Module]:
+    """Opens results/ei/networks.safetensors. Each network is under its run's name, such as "iris tanh seed 0".
+
+    `models` has your own functions, by the names of their networks.
+    """
     weights, about = read_model(path, "networks", "file of EI networks")
-    networks = {}
-    for name, shape in about["networks"].items():
-        networks[name] = nn.Sequential()
-        for depth in range(1, shape["layers"] + 1):
-            networks[name].append(as_layer(weights[f"{name}/layer{depth}"]))
-            networks[name].append(copy.deepcopy(ACTIVATIONS[shape["activation"]]))
+    networks: dict[str, nn.Module] = {}
+    for name, record in about["networks"].items():
+        if "module" in record:
+            function = (
+                partial(network, **record["options"]) if record["options"] else (models or {}).get(record["network"])
+            )
+            networks[name] = rebuilt(
+                record["module"], weights, f"{name}/", function, f"models={{{record['network']!r}: ...}}"
+            )
+            continue
+        networks[name] = layers = nn.Sequential()
+        for depth in range(1, record["layers"] + 1):
+            layers.extend([as_layer(weights[f"{name}/layer{depth}"]), copy.deepcopy(ACTIVATIONS[record["activation"]])])
     return networks

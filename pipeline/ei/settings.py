@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from pipeline.settings import Count, Grid, Name, Positive, SmallCount, Widths, between
+from pipeline.deferred import Code
+from pipeline.settings import Auto, Count, Encoder, Grid, Name, Positive, SmallCount, Widths, between
 
 Bins = Annotated[int, between(2, 1024)]
-Activation = Literal["sigmoid", "tanh", "relu"]
+Activation = Literal["sigmoid", "tanh", "relu", "leaky_relu", "gelu", "silu"]
+Loss = Literal["squared", "cross_entropy"]
+Optimiser = Literal["sgd", "adam"]
 Overflow = Literal["clip", "drop"]
 FINE_STEP = 0.005  # between the weights at which the limit of fine bins is computed
 TOP_SHARE, MOST_TOP_EDGES = 0.1, 20  # of a layer's edges, that are each cut alone
@@ -21,16 +24,31 @@ def ablation_outcome(ranking: str, share: float | None = None) -> str:
 class Training:
     hidden: Widths = (6, 6, 6)
     batch: Count = 50
-    steps: Count = 100_000
     checkpoints: SmallCount = 16
     initial_scale: Positive = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Network(Training):
-    data: Literal["iris", "small"] = "small"
+    """`auto` is the paper's way on its small inputs, and today's where a network reads the data whole."""
+
+    data: Literal["auto", "iris", "mnist", "small", "own"] = "auto"
+    model: Encoder = "auto"
+    steps: Count | Auto = "auto"
+    bias: bool | Auto = "auto"
+    loss: Loss | Auto = "auto"
+    optimiser: Optimiser | Auto = "auto"
+    learning_rate: Positive | Auto = "auto"
     activations: Grid[Activation] = ("sigmoid",)
     control: bool = False
+
+    def dataset(self, own_data: bool) -> str | None:
+        """The prepared one that it reads, if it trains on such data."""
+        if self.data == "auto":
+            return "main" if isinstance(self.model, Code) or self.model == "conv" else "small"
+        if own_data:
+            return {"small": "small", "own": "main"}.get(self.data)
+        return {"iris": "iris", "mnist": "small", "small": "small"}.get(self.data)
 
 
 NETWORKS = {
@@ -43,9 +61,10 @@ NETWORKS = {
         activations=("sigmoid", "tanh", "relu"),
         control=True,
     ),
-    "mnist": Network(activations=("sigmoid", "tanh", "relu"), control=True),
-    "mnist-shallow": Network(hidden=(6,), initial_scale=4.0),
-    "mnist-deep": Network(hidden=(6, 6, 6, 6, 6), initial_scale=4.0),
+    "mnist": Network(data="mnist", steps=100_000, activations=("sigmoid", "tanh", "relu"), control=True),
+    "mnist-shallow": Network(data="mnist", hidden=(6,), steps=100_000, initial_scale=4.0),
+    "mnist-deep": Network(data="mnist", hidden=(6, 6, 6, 6, 6), steps=100_000, initial_scale=4.0),
+    "own": Network(data="own", hidden=(8, 8), checkpoints=10, activations=("tanh",), control=True),
 }
 
 
@@ -88,7 +107,19 @@ class Settings(Protocol):
 class Design(Training, Protocol):
     """What the networks of a pack share."""
 
-    activation: Activation
+    activation: str  # own, for the user's module
+    steps: int
+    method: "Method | None" = None  # None for the paper's
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a network trains that departs from the paper."""
+
+    model: Literal["mlp", "conv", "own"]
+    bias: bool
+    loss: Loss
+    optimiser: Optimiser
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
-"""Reads from a model's forward pass which activation follows each layer."""
+"""Reads from the code of a model's forward pass which activation follows each layer, where there is no example."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from torch import fx, nn
+from torch import Tensor, fx, nn
 from torch.nn.modules import activation as torch_activations
 from torch.nn.utils import fusion
 
@@ -23,6 +23,7 @@ class Step:
     layer: nn.Module
     activation: nn.Module
     note: str | None = None
+    inputs: Tensor | None = None  # that reached it from an example
 
 
 class _Tracer(fx.Tracer):

@@ -18,6 +18,20 @@ UNBOUNDED = (-math.inf, math.inf)
 SHARE = (0.0, 1.0)
 
 
+def unexplained(squared_errors: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Each example's term of 1 - R², from errors of (..., examples) and the (examples, ...) that were to be predicted.
+
+    R² is a ratio of two means. The terms are its linearisation, so that their mean is the figure itself and their
+    spread gives its interval, also in a paired difference.
+    """
+    errors, truth = squared_errors.astype(np.float64), truth.reshape(len(truth), -1).astype(np.float64)
+    spreads = np.square(truth - truth.mean(0)).sum(1)
+    variance = max(spreads.mean(), 1e-30)
+    with np.errstate(invalid="ignore"):  # of a network that has diverged
+        share = errors.mean(-1, keepdims=True) / variance
+        return share + (errors - share * spreads) / variance
+
+
 @dataclass(frozen=True)
 class Interval:
     mean: float

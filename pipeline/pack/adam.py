@@ -15,13 +15,18 @@ class Adam:
         self.weights, self.betas, self.decay = list(weights), betas, decay
         self.means = [torch.zeros_like(weight) for weight in self.weights]
         self.squares = [torch.zeros_like(weight) for weight in self.weights]
-        self.count = torch.zeros((), device=self.weights[0].device)
+        self.counts = [weight.new_zeros(()) for weight in self.weights]
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
         """Applies the gradients, and clears them."""
-        gradients = [weight.grad.contiguous() for weight in self.weights]  # type: ignore[union-attr]
-        counts = [self.count.add_(1)] * len(gradients)
+        # A user's module may leave some weights out of a step. Each counts its own updates, as in torch.optim.
+        used = [number for number, weight in enumerate(self.weights) if weight.grad is not None]
+        weights, means, squares, counts = (
+            [values[number] for number in used] for values in (self.weights, self.means, self.squares, self.counts)
+        )
+        gradients = [weight.grad.contiguous() for weight in weights]  # type: ignore[union-attr]
+        torch._foreach_add_(counts, 1)
         options: dict[str, Any] = {
             "lr": rate,
             "beta1": self.betas[0],
@@ -29,22 +34,13 @@ class Adam:
             "weight_decay": self.decay,
         }
         torch._fused_adamw_(
-            self.weights,
-            gradients,
-            self.means,
-            self.squares,
-            [],
-            counts,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-            **options,
+            weights, gradients, means, squares, [], counts, eps=1e-8, amsgrad=False, maximize=False, **options
         )
         for weight in self.weights:
             weight.grad = None
 
     def state_dict(self) -> list[Tensor]:
-        return [self.count, *self.means, *self.squares]
+        return [*self.counts, *self.means, *self.squares]
 
     def load_state_dict(self, state: list[Tensor]) -> None:
         for own, saved in zip(self.state_dict(), state, strict=True):

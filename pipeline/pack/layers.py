@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from pipeline.pack.random import Seeds
 
@@ -38,33 +37,6 @@ class MLP(nn.Module):
                 x = x.relu_() if dropout is None else dropout(x.relu_(), depth)
             x = layer(x)
         return x.float()
-
-
-class ConvNet(nn.Module):
-    """Stride-2 convolutions over one or two axes, then an MLP. Members are the groups of one convolution."""
-
-    def __init__(
-        self, seeds: Seeds, name: str, shape: Sequence[int], channels: Sequence[int], sizes: Sequence[int]
-    ) -> None:
-        super().__init__()
-        kernel = [3] * (len(shape) - 1)
-        self.kernels, self.biases = nn.ParameterList(), nn.ParameterList()
-        extent = torch.tensor(shape[1:])
-        for depth, (inputs, outputs) in enumerate(pairwise([shape[0], *channels])):
-            bound = (6 / (inputs * 3 ** len(kernel))) ** 0.5
-            self.kernels.append(seeds.weights(f"{name}conv{depth}", bound, outputs, inputs, *kernel))
-            self.biases.append(torch.zeros(len(seeds), outputs, device=seeds.device))
-            extent = (extent + 1) // 2
-        self.head = MLP(seeds, name, [channels[-1] * int(extent.prod()), *sizes])
-
-    def forward(self, x: Tensor) -> Tensor:
-        members = len(x)
-        convolve = functional.conv2d if x.ndim == 5 else functional.conv1d
-        x = x.transpose(0, 1).flatten(1, 2)
-        for kernel, bias in zip(self.kernels, self.biases):
-            x = convolve(x, kernel.flatten(0, 1).to(x.dtype), bias.flatten().to(x.dtype), 2, 1, 1, members)
-            x = x.relu_()
-        return self.head(x.unflatten(1, (members, -1)).transpose(0, 1))
 
 
 def finite_members(*tensors: Tensor) -> list[bool]:

@@ -4,8 +4,10 @@ Every draw is named by (seed, purpose, step) and not by what was drawn before, s
 checkpoint, and members that share a seed share one draw.
 """
 
+import random
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -14,8 +16,32 @@ from torch import Tensor
 CPU = torch.device("cpu")
 
 
+def draw_seed(seed: int, purpose: str, step: int = 0) -> int:
+    return zlib.crc32(f"{seed}/{purpose}/{step}".encode())
+
+
 def generator(seed: int, purpose: str, step: int = 0, device: torch.device = CPU) -> torch.Generator:
-    return torch.Generator(device).manual_seed(zlib.crc32(f"{seed}/{purpose}/{step}".encode()))
+    return torch.Generator(device).manual_seed(draw_seed(seed, purpose, step))
+
+
+@contextmanager
+def seeded_globals(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """For the user's code, which draws from the global generators. They are left as they were."""
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index or torch.cuda.current_device()])
+    states, numpy_state, python_state = [g.get_state() for g in generators], np.random.get_state(), random.getstate()
+    for each in generators:
+        each.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        for each, state in zip(generators, states):
+            each.set_state(state)
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
 
 
 class Seeds:

@@ -14,8 +14,13 @@ LARGE_LEAD = 0.25  # in accuracy. If even that is within the noise, the test spl
 
 def nothing_learned(scores: Scores, rows: pd.DataFrame, name: str, what: str) -> str:
     accuracy, guess = scores.accuracy(rows, name), scores.guess(rows, name)
-    figures = f"{what} gets {percent(accuracy)} of the test split right, and the commonest class {percent(guess)}."
-    if min((accuracy - guess).mean, scores.balanced(rows, accuracy).mean - 1 / scores.classes(rows)) > LARGE_LEAD:
+    lead = (accuracy - guess).mean
+    if scores.task == "classify":
+        figures = f"{what} gets {percent(accuracy)} of the test split right, and the commonest class {percent(guess)}."
+        lead = min(lead, scores.balanced(rows, accuracy).mean - 1 / scores.classes(rows))
+    else:
+        figures, lead = f"{what} has a test R² of {percent(accuracy)}.", accuracy.mean
+    if lead > LARGE_LEAD:
         sampled = "examples" if accuracy.groups is None else "groups"
         return f"Too few test {sampled} or seeds to tell whether anything was learned: {figures}"
     return f"Nothing was learned that improves on a guess: {figures}"

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.files import csv_bytes
+from pipeline.report.terms import TERMS
 from pipeline.results import Results
 from pipeline.seeds import whole_settings
 from pipeline.study import Plot
@@ -28,12 +29,16 @@ class Curve:
 
 
 def of_vib(results: Results) -> list[Curve]:
+    if results.scores.task == "none":
+        vae = whole_settings(results.main, ["beta"]).sort_values("beta")
+        rate, distortion = (results.scores.along(vae, "beta", name) for name in ("rate_bits", "distortion_bits"))
+        return [Curve("", "β-VAE", "rate (bits)", "distortion (bits)", distortion.set_axis(rate["mean"]))]
     vib = whole_settings(results.main, ["method", "strength"]).query("method == 'vib'").sort_values("beta")
     if vib.empty:
         return []
     error, rate, label = (results.scores.along(vib, "beta", name) for name in ("test_error", "rate_bits", "izy_bits"))
     return [
-        Curve("error", "error", "β", "test error", error, log_x=True, is_share=True),
+        Curve("error", "error", "β", f"test {TERMS[results.scores.task].error}", error, log_x=True, is_share=True),
         Curve("rate", "rate", "β", "rate (bits)", rate, log_x=True),
         Curve("plane", "information plane", "rate (bits)", "I(Z;Y) ≥ (bits)", label.set_axis(rate["mean"]), log_x=True),
     ]
@@ -41,12 +46,13 @@ def of_vib(results: Results) -> list[Curve]:
 
 def of_views(results: Results) -> list[Curve]:
     curves: list[Curve] = []
+    if results.scores.task == "none":
+        return curves
+    score = f"probe {TERMS[results.scores.task].accuracy}"
     for family, rows in whole_settings(results.main, ["family", "setting"]).groupby("family", sort=False):
         shared, accuracy = (results.scores.along(rows, "setting", name) for name in ("mi_bits", "probe_accuracy"))
         points = accuracy.set_axis(shared["mean"]).sort_index()
-        curves.append(
-            Curve("" if curves else "u", family, "I(v1;v2) ≥ (bits)", "probe accuracy", points, is_share=True)
-        )
+        curves.append(Curve("" if curves else "u", family, "I(v1;v2) ≥ (bits)", score, points, is_share=True))
     return curves
 
 

@@ -9,8 +9,9 @@ from pipeline.ei.settings import Settings
 from pipeline.report import ei_claims as claims
 from pipeline.report.document import Drawings, Section
 from pipeline.report.ei_answer import answer, not_learned, watched_network
-from pipeline.report.ei_measures import final
+from pipeline.report.ei_measures import final, final_layers
 from pipeline.report.numbers import number, percent, shown
+from pipeline.report.terms import LOSSES, OF_NUMBERS, TERMS
 from pipeline.results import Results
 from pipeline.scores import Scores
 from pipeline.seeds import whole_settings
@@ -30,11 +31,17 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
         f"{'clipped' if settings.overflow == 'clip' else 'dropped'}. A small weight does not carry its output out of "
         "one bin, so an untrained layer's sensitivity near 0 shows the bins' limit, not the layer."
     )
-    if about["own"]:
+    if about["own"] and "small" in set(tables["networks"].get("dataset", ())):
         opening += (
-            f" The networks read {about['datasets']['small']['shape'][0]} inputs, scaled to [0, 1]: the data's "
+            f" The paper's networks read {about['datasets']['small']['shape'][0]} inputs, scaled to [0, 1]: the data's "
             "own, or its principal components if it has more than 25."
         )
+    if tables.scores.task == "none":
+        opening += (
+            " There are no labels, so each network is an autoencoder, and its accuracy is the R² of what it rebuilds."
+        )
+    elif tables.scores.task == "regress":
+        opening += OF_NUMBERS
     out.paragraph(opening)
     if len(peaks := tables["peaks"]):
         _edges(out, tables["edge"], peaks)
@@ -48,8 +55,10 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     if len(table):
         table = table.merge(tables["networks"], "left", "network")
         out.answer = answer(tables.scores, table)
-        _training(out, tables.scores, table, _departures(settings, table))
-        _claims_and_diagnostics(out, table[table["activation"] == "sigmoid"], tables)
+        _training(out, tables.scores, table, _methods(settings, table))
+        # The paper's claims are about its sigmoids. Any other network stands in with its first activation.
+        first = table.groupby("network")["activation"].transform("first")
+        _claims_and_diagnostics(out, table[table["activation"] == first.mask(table["as_in_paper"], "sigmoid")], tables)
     return out
 
 
@@ -83,8 +92,21 @@ def _edges(out: Section, curves: pd.DataFrame, peaks: pd.DataFrame) -> None:
     claims.judge_peaks(out, peaks)
 
 
-def _departures(settings: Settings, table: pd.DataFrame) -> str:
-    """From the paper's training."""
+def _methods(settings: Settings, table: pd.DataFrame) -> str:
+    """How the paper's networks train, and the others."""
+    text, others, table = "", table[~table["as_in_paper"]], table[table["as_in_paper"]]
+    for name, rows in others[others["role"] != "control"].groupby("network", sort=False):
+        layers = final_layers(rows[rows["activation"] == rows["activation"].iloc[0]])
+        named = [f"{row.layer}, {row.name.removeprefix('body.')} ({row.follows})" for row in layers.itertuples()]
+        text += f" {name} learns by its {LOSSES[rows['loss'].iloc[0]]}. Its layers are {listed(named, LISTED, '; ')}."
+    if text:
+        text += (
+            " There, each input is uniform with the mean and variance that it has on training examples, and the others "
+            "rest at their mean for sensitivity. An unbounded output is binned over its own mean ± 2.5 standard "
+            "deviations, from 0 after a rectifier. A convolution is measured as its kernel."
+        )
+    if table.empty:
+        return text
     found = []
     if settings.relu_training == "alive" and (table["activation"] == "relu").any():
         found.append("ReLU units start switched on and learn at a tenth of the rate, as they otherwise die")
@@ -93,20 +115,20 @@ def _departures(settings: Settings, table: pd.DataFrame) -> str:
             found.append(f"{name} starts from weights {scale:g} times as large")
         if rows["dataset"].iloc[0] == "small" and rows["role"].iloc[0] == "main" and rows["step"].max() != 250_000:
             found.append(f"{name} takes {rows['step'].max():,} updates, where the paper has 250,000")
-    return f" Departures from the paper: {'; '.join(found)}." if found else ""
+    departures = f" Departures from the paper: {'; '.join(found)}." if found else ""
+    return f"The paper's networks have no biases, and learn by plain SGD on the squared error.{departures}{text}"
 
 
 def _by_network(table: pd.DataFrame, role: str) -> claims.Cases:
     return dict(list(table[table["role"] == role].groupby("network", sort=False)))
 
 
-def _training(out: Section, scores: Scores, table: pd.DataFrame, departures: str) -> None:
+def _training(out: Section, scores: Scores, table: pd.DataFrame, text: str) -> None:
     kept, watched = table["learned"] | table["shuffled"], watched_network(table)
     out.heading("Through training")
-    text = f"The networks have no biases, and learn by plain SGD on the squared error.{departures}"
     if failed := not_learned(table):
         text += f" These did not learn, and are in no mean, table or figure: {listed(failed, LISTED)}."
-    out.paragraph(f"{text} results/ei/networks.safetensors has every trained network.")
+    out.paragraph(f"{text} results/ei/networks.safetensors has every trained network.".strip())
 
     # Each main network beside its control, and then the other depths.
     groups: dict[str, claims.Cases] = {}
@@ -125,8 +147,11 @@ def _training(out: Section, scores: Scores, table: pd.DataFrame, departures: str
                 " Compare where the loss falls with where each layer's EI moves; what EI does on shuffled labels owes "
                 "nothing to the task. In this study, bands are 95% intervals over seeds."
             )
+        if any(rows["ei"].isna().any() for rows in cases.values()):
+            caption += " Where whole EI cannot be resolved in every layer, EI_parts is drawn."
         out.figure(f"training-{count}", figures.training(scores, cases), caption)
-    for count, cases in enumerate(parts, 1):
+    resolved = [{title: rows for title, rows in cases.items() if rows["ei"].notna().any()} for cases in parts]
+    for count, cases in enumerate(filter(None, resolved), 1):
         caption = "The causal plane, as it is and turned by 45°."
         if count == 1:
             caption += (
@@ -152,7 +177,8 @@ def _claims_and_diagnostics(out: Section, sigmoid: pd.DataFrame, tables: Results
         claims.judge_redundant(out, pair)
     if learned := {name: rows[rows["learned"]] for name, rows in main.items() if rows["learned"].any()}:
         _diagnostics(out, learned, tables)
-    claims.judge_ablation(out, tables.scores, main)
+    if of_paper := {name: rows for name, rows in main.items() if rows["as_in_paper"].all()}:
+        claims.judge_ablation(out, tables.scores, of_paper)
 
 
 def _diagnostics(out: Section, learned: claims.Cases, tables: Results) -> None:
@@ -163,6 +189,8 @@ def _diagnostics(out: Section, learned: claims.Cases, tables: Results) -> None:
         "Where φ is positive, a layer's inputs act jointly beyond what its edges carry one by one. Where it is "
         "negative, edges repeat each other.",
     )
+    if not (learned := {name: rows for name, rows in learned.items() if rows["as_in_paper"].all()}):
+        return
     counts = {
         name: final(rows)[["network", "activation", "seed"]].merge(tables["convergence"])
         for name, rows in learned.items()
@@ -196,7 +224,16 @@ def _final_table(out: Section, scores: Scores, cases: claims.Cases, table: pd.Da
     out.table(
         "layers",
         "Every layer after training, in bits. SE is the largest standard error of one seed's EI.",
-        ["Network", "Layer", "Test accuracy", "EI", "SE", "EI_parts", "Sensitivity", "Degeneracy"],
+        [
+            "Network",
+            "Layer",
+            f"Test {TERMS[scores.task].accuracy}",
+            "EI",
+            "SE",
+            "EI_parts",
+            "Sensitivity",
+            "Degeneracy",
+        ],
         lines,
         text_columns=2,
     )

@@ -9,6 +9,7 @@ from pipeline.mi.intervals import Outcomes
 from pipeline.report.chance import nothing_learned
 from pipeline.report.ei_measures import final, per_seed
 from pipeline.report.numbers import percent, signed
+from pipeline.report.terms import TERMS
 from pipeline.scores import Scores
 
 
@@ -30,7 +31,7 @@ def not_learned(table: pd.DataFrame) -> list[str]:
 def answer(scores: Scores, table: pd.DataFrame) -> str:
     rows = watched_network(table)
     name, activation = rows["network"].iloc[0], rows["activation"].iloc[0]
-    network = f"the {name} network ({activation})"
+    network = f"the {name} network" if activation == "own" else f"the {name} network ({activation})"
     if not rows["learned"].any():
         if scores.beats_chance(final(rows), "test_accuracy"):
             return f"The training of {network} hardly lowered its loss. Raise its steps in ei.networks."
@@ -39,7 +40,7 @@ def answer(scores: Scores, table: pd.DataFrame) -> str:
     rows = rows[rows["learned"]]
     twins = (table["network"] == f"{name}-shuffled") & (table["activation"] == activation)
     text = _largest_change(network, rows, table[twins & table["seed"].isin(rows["seed"])])
-    text += f" Its test accuracy is {percent(scores.of(final(rows), 'test_accuracy'))}."
+    text += f" Its test {TERMS[scores.task].accuracy} is {percent(scores.of(final(rows), 'test_accuracy'))}."
     if failed := not_learned(table):
         text += f" Left out, as they did not learn: {listed(failed, 3)}."
     return text
@@ -48,9 +49,12 @@ def answer(scores: Scores, table: pd.DataFrame) -> str:
 def _largest_change(network: str, rows: pd.DataFrame, control: pd.DataFrame) -> str:
     """Beyond the control's, if there is one. A change that is clear of zero comes before a larger one that is not."""
 
+    column = "ei" if rows["ei"].notna().all() and control["ei"].notna().all() else "ei_parts"
+
     def changes(side: pd.DataFrame) -> dict[int, Outcomes]:
         found = {
-            n: per_seed(part, lambda run: run["ei"].iloc[-1] - run["ei"].iloc[0]) for n, part in side.groupby("layer")
+            n: per_seed(part, lambda run: run[column].iloc[-1] - run[column].iloc[0])
+            for n, part in side.groupby("layer")
         }
         return {layer: change for layer, change in found.items() if math.isfinite(change.mean)}
 
@@ -59,10 +63,10 @@ def _largest_change(network: str, rows: pd.DataFrame, control: pd.DataFrame) -> 
 
     own, shuffled = changes(rows), changes(control)
     if not own:
-        return f"Whole EI cannot be resolved for {network}; its exact measures are in the tables."
+        return f"No layer of {network} can be measured; results/ei.csv says why."
     beyond = {layer: own[layer] - shuffled[layer] for layer in own if layer in shuffled} or own
     layer = max(beyond, key=lambda number: (is_clear(beyond[number]), abs(beyond[number].mean)))
-    figures = f"changes its EI by {signed(own[layer], 'bits')}"
+    figures = f"changes its {column.replace('ei', 'EI')} by {signed(own[layer], 'bits')}"
     if layer in shuffled:
         figures += f", against {signed(shuffled[layer], 'bits')} on shuffled labels"
     if is_clear(beyond[layer]):

@@ -20,6 +20,7 @@ from pipeline.report.style import (
     series_style,
     shared_legend,
 )
+from pipeline.report.terms import LOSSES
 from pipeline.scores import Scores, interval_table
 
 ZERO_LINE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 0.8}
@@ -79,8 +80,13 @@ def training(scores: Scores, cases: Cases) -> Figure:
         for split, line in (("train", "-"), ("test", "--")):
             style: dict[str, Any] = {"color": GREY, "linestyle": line, "marker": "", "label": split}
             _through_training(loss, scores, rows[rows["layer"] == 1], f"{split}_loss", **style)
-        loss.set(title=title, ylabel="squared error", ylim=(0, 1.15 * rows.loc[rows["step"] > 0, "test_loss"].max()))
-        _layers(ei, scores, rows, "ei", "EI")
+        loss.set(
+            title=title,
+            ylabel=LOSSES[rows["loss"].iloc[0]],
+            ylim=(0, 1.15 * rows.loc[rows["step"] > 0, "test_loss"].max()),
+        )
+        column = "ei" if rows["ei"].notna().all() else "ei_parts"
+        _layers(ei, scores, rows, column, column.replace("ei", "EI"))
     shared_legend(figure, axes)
     return figure
 

@@ -22,6 +22,11 @@ def final(rows: pd.DataFrame, layer: int = 1) -> pd.DataFrame:
     return rows[(rows["step"] == rows["step"].max()) & (rows["layer"] == layer)]
 
 
+def final_layers(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row for each layer."""
+    return rows.drop_duplicates("layer", keep="last")
+
+
 def stretches(run: pd.DataFrame) -> pd.DataFrame:
     """Between checkpoints: updates, the fall of the train loss, and the EI moved beyond its noise."""
     ei, error = (run.pivot(index="step", columns="layer", values=name).dropna(axis=1) for name in ("ei", "ei_stderr"))

@@ -3,21 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pipeline.data.prepared import task_in_words
 from pipeline.data.source import listed
 from pipeline.report import verdicts
 from pipeline.report.document import Claim, Section
 from pipeline.results import Results
 
 PURPOSES = {
-    "main": "VIB and views",
-    "small": "EI",
-    "iris": "EI",
+    "main": "the studies",
+    "pictures": "views, before the frozen model",
+    "small": "the paper's EI networks",
+    "iris": "the paper's EI networks",
     "coloured": "colour views (generated)",
     "regimes": "windows (generated)",
     "mixtures": "channels (generated)",
 }
 REFERENCES = (
     "Alemi, Fischer, Dillon and Murphy (2017). Deep variational information bottleneck. ICLR.",
+    "Garrido, Balestriero, Najman and LeCun (2023). RankMe. arXiv:2210.02885.",
     "Grassberger (2003). Entropy estimates from insufficient samplings. arXiv:physics/0307138.",
     "Kolchinsky, Tracey and Van Kuyk (2019). Caveats for information bottleneck in deterministic scenarios. ICLR.",
     "Marrow, Michaud and Hoel (2020). Examining the causal structures of deep neural networks using "
@@ -35,10 +38,11 @@ LISTED = 40  # classes or runs, at most
 def data_section(about: Mapping[str, Any]) -> Section:
     out, main = Section("Data"), about["datasets"]["main"]
     rows, *shape = about["read_shape"]
-    size = f"{shape[0]:,} input columns" if main["kind"] == "table" else f"the shape {'×'.join(map(str, shape))}"
+    size = f"{shape[0]:,} input columns" if len(shape) == 1 else f"the shape {'×'.join(map(str, shape))}"
+    labels = task_in_words(main) + (f" ({listed(main['classes'], LISTED)})" if main["classes"] else "")
     out.paragraph(
-        f"Read from {about['source']}: {rows:,} examples with {size}, in {len(main['classes']):,} classes "
-        f"({listed(main['classes'], LISTED)}). {about['split']} All scaling is fitted on the training split, and "
+        f"Read from {about['source']}: {rows:,} examples with {size}, and {labels}. "
+        f"{about['split']} All scaling is fitted on the training split, and "
         "data/prepared/splits.csv says where each example went."
     )
     if about["notes"]:
@@ -48,7 +52,13 @@ def data_section(about: Mapping[str, Any]) -> Section:
         "The prepared datasets.",
         ["Name", "Used by", "Shape", "Classes", "Train", "Validation", "Test"],
         [
-            [name, PURPOSES[name], "×".join(map(str, data["shape"])), len(data["classes"]), *data["examples"].values()]
+            [
+                name,
+                PURPOSES[name],
+                "×".join(map(str, data["shape"])),
+                len(data["classes"]) or "",
+                *data["examples"].values(),
+            ]
             for name, data in about["datasets"].items()
         ],
         text_columns=2,

@@ -11,7 +11,6 @@ NAMES = {
     "ei_parts": "EI_parts",
     "linear": "linear model",
     "trees": "boosted trees",
-    "commonest": "commonest class",
 }
 
 

@@ -1,7 +1,7 @@
 """The VIB section: its answer, text and tables."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -10,6 +10,8 @@ from pipeline.report import vib_claims as claims
 from pipeline.report.chance import NOT_LEARNED, nothing_learned
 from pipeline.report.document import Drawings, Section
 from pipeline.report.numbers import percent, shown, signed, words
+from pipeline.report.terms import OF_NUMBERS, TERMS, rmse
+from pipeline.report.vib_autoencoder import autoencoder, encoder_in_words, without_labels
 from pipeline.results import Results
 from pipeline.scores import Scores
 from pipeline.seeds import whole_settings
@@ -22,6 +24,8 @@ WORST_CLASSES = 12
 def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Section:
     out = Section("Variational information bottleneck", "vib", "How hard to compress?")
     data, chosen, scores = about["datasets"]["main"], tables["chosen"], tables.scores
+    if scores.task == "none" and len(chosen):
+        return without_labels(out, tables, settings, data["kind"])
     if chosen.empty or "vib" not in set(chosen["choice"]):
         out.answer = "Every β diverged, so none is recommended."
         out.paragraph(out.answer)
@@ -34,15 +38,20 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     classical = {row["method"]: row.to_frame().T for _, row in tables["classical"].iterrows()}
     out.answer = _answer(scores, pick, settings.betas, classical, learned)
 
-    classes = tables["classes"]
-    out.paragraph(
-        f"An encoder with hidden layers of {', '.join(map(str, settings.hidden))} units maps each example to a normal "
-        f"distribution over {settings.bottleneck} dimensions. The loss is the cross-entropy plus β times the "
+    classes, saved = tables["classes"], pick.loc[[pick["val_error"].idxmin()]]
+    misfit = "half the squared error of the standardised label" if scores.task == "regress" else "the cross-entropy"
+    opening = (
+        f"{encoder_in_words(tables, settings)} The loss is {misfit} plus β times the "
         f"{'squared rate' if settings.objective == 'squared' else 'rate'}. β = {pick['beta'].iloc[0]:g} is the most "
         "compressed setting within a standard error of the best on validation. Its seed of lowest validation error is "
         "saved in results/vib/model.safetensors, and predicts from the mean of z with a test error of "
-        f"{percent(scores.of(pick.loc[[pick['val_error'].idxmin()]], 'test_error_mean_z'))}."
+        f"{percent(scores.of(saved, 'test_error_mean_z'))}."
     )
+    if scores.task == "regress":
+        opening += f"{OF_NUMBERS} Label smoothing, the confidence penalty and attacks need classes."
+    elif settings.attacks.epsilons and tables["robustness"].empty:
+        opening += " No gradient reaches the module's input, so no attack was run: it would only seem to fail."
+    out.paragraph(opening)
     out.figure(
         "sweep",
         figures.sweep(scores, vib, table[table["method"] == "none"], pick["beta"].iloc[0] if learned else None),
@@ -53,7 +62,8 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
         "plane",
         figures.plane(scores, vib, data["entropy_bits"]),
         "The information plane, labelled by β, and bounds on I(Z;X). No representation lies above the grey region, "
-        "where I(Z;Y) is at most I(Z;X) and H(Y); the gap between train and test is overfitting. The true I(Z;X) lies "
+        f"where I(Z;Y) is at most I(Z;X){' and H(Y)' if data['classes'] else ''}; the gap between train and test is "
+        "overfitting. The true I(Z;X) lies "
         "between its two bounds, so the distance up to the rate shows how loose that is. The lower bound cannot pass "
         f"{math.log2(min(1000, data['examples']['test'])):.1f} bits; values under 0.001 are drawn there.",
     )
@@ -80,12 +90,14 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
         methods = {"VIB, recommended": pick} | methods
     steps = next(iter(tables.sweep["runs"].values()))["params"]["steps"]
     _methods(out, scores, methods, {words(name): rows for name, rows in classical.items()}, tables.main, steps)
-    if about["own"]:
+    if about["own"] and len(classes):
         _classes(out, scores, pick, classes)
     if len(attacked := tables["robustness"]):
         _robustness(out, scores, methods, attacked, settings, data["kind"])
     if len(picks) > 1:
-        claims.judge_rivals(out, scores, picks, tables.main, settings.attacks.epsilons, unlearned)
+        claims.judge_rivals(
+            out, scores, picks, tables.main, settings.attacks.epsilons if len(attacked) else (), unlearned
+        )
     if len(posteriors := tables["ellipses"]):
         out.heading("A two-dimensional bottleneck")
         out.figure(
@@ -95,7 +107,8 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
             "overlap, z no longer tells those examples apart. The axes differ in scale.",
         )
     if "vae.npz" in tables.files:
-        _autoencoder(out, tables, settings, data["kind"])
+        out.heading("Without labels: the β-VAE")
+        autoencoder(out, tables, settings, data["kind"])
     return out
 
 
@@ -106,6 +119,7 @@ def upper_bound(rows: pd.DataFrame) -> str:
 
 def _answer(scores: Scores, pick: pd.DataFrame, betas: Sequence[float], classical: claims.Picks, learned: bool) -> str:
     beta, error = pick["beta"].iloc[0], scores.of(pick, "test_error")
+    terms = TERMS[scores.task]
     others = {words(name): scores.of(rows, "test_error") for name, rows in classical.items()}
     if not learned:
         answer = f"{nothing_learned(scores, pick, 'test_error', 'VIB')} No β is recommended."
@@ -113,15 +127,18 @@ def _answer(scores: Scores, pick: pd.DataFrame, betas: Sequence[float], classica
             answer += f" Its probabilities do say something of the label: I(Z;Y) ≥ {shown(information, 3, 'bits')}."
         for name, rows in classical.items():
             if scores.beats_chance(rows, "test_error"):
-                answer += f" The {words(name)} did learn: test error {percent(others[words(name)])}."
+                answer += f" The {words(name)} did learn: test {terms.error} {percent(others[words(name)])}."
         return answer
-    answer = (
-        f"Use β = {beta:g}, which keeps {shown(scores.of(pick, 'rate_bits'), 1, 'bits')}. Test error {percent(error)}"
-    )
-    if scores.has_uneven_classes(pick):
-        answer += f", balanced accuracy {percent(scores.balanced(pick, 1 - error))}"
-    listed = others | {words("commonest"): 1 - scores.guess(pick, "test_error")}
-    answer += "; " + ", ".join(f"{name} {percent(other)}" for name, other in listed.items()) + "."
+    answer = f"Use β = {beta:g}, which keeps {shown(scores.of(pick, 'rate_bits'), 1, 'bits')}."
+    listed = others | {terms.guess: 1 - scores.guess(pick, "test_error")}
+    if scores.task == "regress":
+        answer += f" Test RMSE {rmse(scores.of(pick, 'test_squared_error'))} and R² {percent(1 - error)}"
+        answer += "".join(f"; R² of the {name} {percent(1 - other)}" for name, other in others.items()) + "."
+    else:
+        answer += f" Test error {percent(error)}"
+        if scores.has_uneven_classes(pick):
+            answer += f", balanced accuracy {percent(scores.balanced(pick, 1 - error))}"
+        answer += "; " + ", ".join(f"{name} {percent(other)}" for name, other in listed.items()) + "."
     if better := [name for name, other in listed.items() if (error - other).interval.low > 0]:
         answer += f" VIB errs more than the {' and the '.join(better)}."
     if beta == max(betas):
@@ -136,43 +153,43 @@ def _methods(
 ) -> None:
     vib, methods = networks["VIB"], {**networks, **classical}
     accuracies = {name: scores.accuracy(rows, "test_error") for name, rows in methods.items()}
-    accuracies[words("commonest")] = scores.guess(vib, "test_error")
+    accuracies[TERMS[scores.task].guess] = scores.guess(vib, "test_error")
     leads = {name: accuracies["VIB"] - other for name, other in accuracies.items() if name != "VIB"}
     out.figure(
         "methods",
-        figures.methods({name: 1 - accuracies[name] for name in methods}, leads),
+        figures.methods({name: 1 - accuracies[name] for name in methods}, leads, TERMS[scores.task]),
         "Test error, and how much more accurate VIB is, at its best β on validation, on the same examples and seeds. "
         "A difference whose interval crosses the line decides nothing.",
     )
-    uneven, lines = scores.has_uneven_classes(vib), []
-    for name, accuracy in accuracies.items():
-        strength = ""
-        probabilities: list[Any] = ["", ""]
-        if name in networks:
-            rows = networks[name]
-            strength = f"{rows['strength'].iloc[0]:g}" + (" (edge)" if claims.is_strongest(rows, table) else "")
-            probabilities = [shown(scores.of(rows, "test_nll")), percent(scores.of(rows, "test_ece"))]
-        line = [name, strength, percent(1 - accuracy), signed(leads[name]) if name in leads else ""]
-        if uneven:
-            line.append(percent(scores.balanced(vib, accuracy)))
-        line.append(percent(scores.of(methods[name], "train_error")) if name in methods else "")
-        lines.append([*line, *probabilities])
+    of_classes = scores.task == "classify"
+
+    def column(figure: Callable[[pd.DataFrame], Any], among: claims.Picks) -> list[Any]:
+        return [figure(among[name]) if name in among else "" for name in accuracies]
+
+    def strength(rows: pd.DataFrame) -> str:
+        return f"{rows['strength'].iloc[0]:g}" + (" (edge)" if claims.is_strongest(rows, table) else "")
+
+    columns = {"Method": list(accuracies), "Strength": column(strength, networks)}
+    if of_classes:
+        columns["Test error"] = [percent(1 - accuracy) for accuracy in accuracies.values()]
+    else:
+        columns["Test RMSE"] = column(lambda rows: rmse(scores.of(rows, "test_squared_error")), methods)
+        columns["Test R²"] = list(map(percent, accuracies.values()))
+    columns["VIB's lead"] = [signed(leads[name]) if name in leads else "" for name in accuracies]
+    if scores.has_uneven_classes(vib):
+        columns["Balanced accuracy"] = [percent(scores.balanced(vib, accuracy)) for accuracy in accuracies.values()]
+    columns["Train error"] = column(lambda rows: percent(scores.of(rows, "train_error")), methods)
+    columns["NLL"] = column(lambda rows: shown(scores.of(rows, "test_nll")), networks)
+    if of_classes:
+        columns["ECE"] = column(lambda rows: percent(scores.of(rows, "test_ece")), networks)
     out.table(
         "methods",
         "Each method at the strength that validation chose; edge marks the last of a grid. All networks are the same "
-        f"and take {steps:,} steps; another budget may rank them otherwise. NLL, in nats, and the expected "
-        "calibration error (ECE) are lower for better probabilities, which for VIB are averaged over 12 samples of z.",
-        [
-            "Method",
-            "Strength",
-            "Test error",
-            "VIB's lead",
-            *(["Balanced accuracy"] if uneven else []),
-            "Train error",
-            "NLL",
-            "ECE",
-        ],
-        lines,
+        f"and take {steps:,} steps; another budget may rank them otherwise. NLL, in nats, "
+        f"{'and the expected calibration error (ECE) are' if of_classes else 'is'} lower for better probabilities, "
+        "which for VIB are averaged over 12 samples of z.",
+        list(columns),
+        zip(*columns.values()),
         text_columns=2,
     )
 
@@ -200,19 +217,3 @@ def _robustness(
         "further right is more robust; one that levels off above zero is a sign of a weak attack. These are upper "
         "bounds on robustness. Only VIB's interval is drawn.",
     )
-
-
-def _autoencoder(out: Section, tables: Results, settings: Settings, kind: str) -> None:
-    table = whole_settings(tables["vae"], ["beta"]).sort_values("beta", kind="stable")
-    out.heading("Without labels: the β-VAE")
-    caption = "What each bit of rate buys in reconstruction, on test data, labelled by β. "
-    if settings.objective == "squared":
-        caption += "β weighs the squared rate, so β = 1 is not the plain VAE. "
-    if kind == "image":
-        caption += (
-            "Distortion is −log q(x|z), Bernoulli for pixels. Beside it: reconstructions, and samples from the prior."
-        )
-    else:
-        caption += "Distortion is −log q(x|z), a unit normal without its constant."
-    out.figure("vae", figures.autoencoder(tables.scores, table, tables.arrays("vae")), caption)
-    claims.judge_autoencoder(out, tables.scores, table)

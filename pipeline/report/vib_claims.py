@@ -144,7 +144,7 @@ def judge_rivals(
         )
 
 
-def judge_autoencoder(out: Section, scores: Scores, table: pd.DataFrame) -> None:
+def judge_autoencoder(out: Section, scores: Scores, table: pd.DataFrame, first_page: bool = False) -> None:
     rates, distortions = (_levels(scores, table, name) for name in ("rate_bits", "distortion_bits"))
     names = list(rates)
     gaps = falls(rates, "the rate", "bits") + falls(dict(reversed(distortions.items())), "the distortion", "bits")
@@ -159,5 +159,5 @@ def judge_autoencoder(out: Section, scores: Scores, table: pd.DataFrame) -> None
         ),
         rule="From the first β to the last the rate falls and the distortion rises, and neither ever does the reverse.",
         figure="vae",
-        first_page=False,
+        first_page=first_page,
     )

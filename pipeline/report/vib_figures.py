@@ -24,6 +24,7 @@ from pipeline.report.style import (
     shared_legend,
     short,
 )
+from pipeline.report.terms import TERMS, Terms
 from pipeline.scores import Scores, interval_table
 from pipeline.vib.settings import ATTACKS, attack_outcome
 
@@ -37,8 +38,8 @@ def sweep(scores: Scores, vib: pd.DataFrame, baseline: pd.DataFrame, beta: float
         points = scores.along(vib, "beta", f"{split}_error")
         for ax in (whole, close):
             band(ax, points, series, label=split.replace("val", "validation"))
-    whole.set(ylabel="error")
-    close.set(ylim=(0, min(1, max(2.2 * best, 0.05))), ylabel="error, enlarged")
+    whole.set(ylabel=(error := TERMS[scores.task].error))
+    close.set(ylim=(0, min(1, max(2.2 * best, 0.05))), ylabel=f"{error}, enlarged")
     for ax in (whole, close):
         if len(baseline):
             ax.axhline(baseline["test_error"].mean(), color=GREY, linestyle="--", label="no regulariser")
@@ -56,7 +57,9 @@ def sweep(scores: Scores, vib: pd.DataFrame, baseline: pd.DataFrame, beta: float
     return figure
 
 
-def plane(scores: Scores, vib: pd.DataFrame, entropy: float) -> Figure:
+def plane(scores: Scores, vib: pd.DataFrame, entropy: float | None) -> Figure:
+    """A number has no `entropy` to cap I(Z;Y)."""
+    entropy = entropy or 1.5 * max(0.1, vib[["izy_bits", "train_izy_bits"]].max(axis=None))
     figure, (ax, bounds) = panels(2, 2, 2.3)
     rates = np.geomspace(max(vib["rate_bits"].min() / 2, LEAST_BITS), 2 * vib["rate_bits"].max() + entropy, 200)
     ax.fill_between(rates, 0, np.minimum(rates, entropy), color="#eeeeee", label="feasible")
@@ -66,6 +69,8 @@ def plane(scores: Scores, vib: pd.DataFrame, entropy: float) -> Figure:
     log_axis(ax.xaxis, rates)
     ax.set(xlabel="rate, an upper bound on I(Z;X) (bits)", ylabel="lower bound on I(Z;Y) (bits)", xlim=rates[[0, -1]])
     ax.margins(y=0.1)
+    if scores.task == "regress":
+        ax.set(ylim=(None, entropy))
     ax.legend(loc="lower right")
     rate, upper, lower = (scores.along(vib, "beta", f"{name}_bits") for name in ("rate", "izx_upper", "izx_lower"))
     curves = {
@@ -83,9 +88,9 @@ def plane(scores: Scores, vib: pd.DataFrame, entropy: float) -> Figure:
     return figure
 
 
-def methods(errors: Mapping[str, Outcomes], leads: Mapping[str, Outcomes]) -> Figure:
+def methods(errors: Mapping[str, Outcomes], leads: Mapping[str, Outcomes], terms: Terms) -> Figure:
     figure, axes = panels(2, 2, 0.55 + 0.14 * len(errors), sharey=True)
-    for ax, found, title in zip(axes, (errors, leads), ("test error", "VIB's lead in accuracy")):
+    for ax, found, title in zip(axes, (errors, leads), (f"test {terms.error}", f"VIB's lead in {terms.accuracy}")):
         dots(ax, interval_table(found).reindex(list(errors)))
         ax.set(xlabel=title)
     axes[1].axvline(0, color=GREY, linestyle="--", linewidth=0.8)

@@ -6,9 +6,11 @@ from typing import Any
 import pandas as pd
 
 from pipeline.report import views_experiments as experiments
+from pipeline.report import views_unlabelled as unlabelled
 from pipeline.report.chance import nothing_learned
 from pipeline.report.document import Drawings, Section
 from pipeline.report.numbers import label, percent, shown, signed
+from pipeline.report.terms import OF_NUMBERS, TERMS
 from pipeline.report.views_levels import DATASETS, Swept, best_of, families_of
 from pipeline.results import Results
 from pipeline.scores import Scores
@@ -20,6 +22,8 @@ figures = Drawings("pipeline.report.views_figures")
 def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Section:
     out, scores = Section("Contrastive views", "views", "Which views to train on?"), tables.scores
     out.answer = "No family that could be recommended finished on the main data."
+    if scores.task == "none":
+        return unlabelled.section(out, tables, settings, about)
     if not (families := families_of(tables, about["datasets"]["main"]["entropy_bits"])):
         out.paragraph(out.answer)
         return out
@@ -31,6 +35,8 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
         out.answer = _answer(tables, final, families[winner])
         _final(out, scores, final, families[winner], settings)
 
+        unlabelled.cost_of_no_labels(out, tables)
+
     shapes = {name: about["datasets"][family.dataset]["shape"] for name, family in families.items()}
     best, pictures = chosen[chosen["best_of"] == "family"].drop_duplicates("family"), tables.arrays("examples")
     out.figure(
@@ -39,7 +45,7 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
         "Pairs of views at each family's best setting on validation. For images, the first view is above the second. "
         "For series and tables, one example's first view is blue and its second orange.",
     )
-    _families(out, families.values())
+    _families(out, families.values(), TERMS[scores.task].accuracy)
     if ordered := [family for family in families.values() if family.ordered]:
         experiments.inverted_u(out, ordered, winner)
     if "known" in families:
@@ -59,7 +65,8 @@ def _answer(tables: Results, final: pd.DataFrame, family: Swept) -> str:
     views = f"{final['family'].iloc[0]} at {setting}"
     if not scores.beats_chance(final, "probe_accuracy"):
         return f"{nothing_learned(scores, final, 'probe_accuracy', f'a probe on {views}')} No views are recommended."
-    figures = f"a probe with {final['labels'].iloc[0]:,.0f} labels gets {percent(accuracy)}"
+    score = "an R² of " if scores.task == "regress" else ""
+    figures = f"a probe with {final['labels'].iloc[0]:,.0f} labels gets {score}{percent(accuracy)}"
     if scores.has_uneven_classes(final):
         figures += f", balanced {percent(scores.balanced(final, accuracy))}"
     figures += "; " + ", ".join(f"on the {name} {percent(found)}" for name, found in family.controls.items())
@@ -80,11 +87,11 @@ def _opening(out: Section, tables: Results, settings: Settings, labels: int, own
         "held-out pairs bounds I(v1;v2) from below. A classifier of single views, which sees all labels and affects "
         "no choice, bounds I(v;y); the best such bound on a dataset stands for I(x;y)."
     )
+    if tables.scores.task == "regress":
+        opening += f"{OF_NUMBERS} The classifier names which eighth of its range the label lies in, by rank."
+    opening += unlabelled.encoders_in_words(tables, settings)
     if not own:
         opening += " The series are generated, with known factors, and the coloured digits are digits laid over photos."
-    if len(left_out := tables["left_out"]):
-        needs = left_out.groupby("needs", sort=False)["family"].agg(", ".join)
-        opening += f" Left out, with what they need: {'; '.join(f'{names} ({need})' for need, names in needs.items())}."
     out.paragraph(opening)
 
 
@@ -92,7 +99,7 @@ def _final(out: Section, scores: Scores, final: pd.DataFrame, family: Swept, set
     swept = best_of(family.levels)
     accuracy, uneven = scores.of(final, "probe_accuracy"), scores.has_uneven_classes(final)
     others = {f"the same views, {settings.steps:,} steps": swept.accuracy, **family.controls}
-    others["commonest class"] = scores.guess(final, "probe_accuracy")
+    others[TERMS[scores.task].guess] = scores.guess(final, "probe_accuracy")
     name = f"{final['family'].iloc[0]} at {swept.name}, {settings.final_factor * settings.steps:,} steps"
     lines = [
         [
@@ -107,12 +114,17 @@ def _final(out: Section, scores: Scores, final: pd.DataFrame, family: Swept, set
         "final",
         "The views that validation chose, trained again for longer, against the controls. The seed of highest "
         "validation accuracy is saved.",
-        ["The probe reads", "Test accuracy", *(["Balanced accuracy"] if uneven else []), "The first row's lead"],
+        [
+            "The probe reads",
+            f"Test {TERMS[scores.task].accuracy}",
+            *(["Balanced accuracy"] if uneven else []),
+            "The first row's lead",
+        ],
         lines,
     )
 
 
-def _families(out: Section, families: Iterable[Swept]) -> None:
+def _families(out: Section, families: Iterable[Swept], score: str) -> None:
     lines = []
     for family in families:
         best, control = best_of(family.levels), max(family.controls.values(), key=lambda found: found.mean)
@@ -124,7 +136,7 @@ def _families(out: Section, families: Iterable[Swept]) -> None:
         "families",
         "Each family at the setting that validation chose, with lower bounds on information in bits. Its lead is over "
         "the better control.",
-        ["Family", "Setting", "On", "I(v1;v2)", "I(v;y)", "I(x;y)", "Test accuracy", "Lead"],
+        ["Family", "Setting", "On", "I(v1;v2)", "I(v;y)", "I(x;y)", f"Test {score}", "Lead"],
         lines,
         text_columns=3,
     )

@@ -7,6 +7,7 @@ import pandas as pd
 from pipeline.report import views_claims as claims
 from pipeline.report.document import Drawings, Section
 from pipeline.report.numbers import label
+from pipeline.report.terms import TERMS
 from pipeline.report.views_levels import CONTROLS, DATASETS, Swept, best_of
 from pipeline.scores import Scores, interval_table
 from pipeline.views.settings import Settings, probe_outcome
@@ -77,7 +78,9 @@ def splits(out: Section, families: list[Swept], table: pd.DataFrame, pictures: M
     out.heading("Fixed and learned splits of channels")
     out.figure(
         "splits",
-        figures.splits({SPLITS[kind]: (levels[kind], home.controls) for kind, home in homes.items()}),
+        figures.splits(
+            {SPLITS[kind]: (levels[kind], home.controls) for kind, home in homes.items()}, families[0].score
+        ),
         "Channel 1 against the rest, by the space that the split or its generator starts from. The generator ends in "
         "a whitening, so each input whitened alone is the control for what was learned from it. Fresh encoders are "
         "trained on the frozen views: learned views that share less than their control really do.",
@@ -106,7 +109,7 @@ def label_counts(out: Section, scores: Scores, chosen: pd.DataFrame, probes: pd.
         out.heading("Few labels, and controls")
         out.figure(
             "labels",
-            figures.label_counts(groups),
+            figures.label_counts(groups, TERMS[scores.task].accuracy),
             "The best views of each dataset at several label counts. Training has helped only where they beat both "
             f"controls. Every choice saw at most {settings.validation_labels:,} validation labels, and a supervised "
             f"generator {settings.labels:,} training labels at every count.",

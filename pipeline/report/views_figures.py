@@ -67,7 +67,7 @@ def inverted_u(families: list[Swept]) -> Figure:
         levels = family.levels
         points = crosses(ax, _table(levels, "shared"), _table(levels, "accuracy"))
         named.append((ax, points.sort_values("y", ascending=False)))  # the best get their labels first
-        _mark(ax, levels, family.controls, family.name)
+        _mark(ax, family)
         if best_of(levels).learned:
             ax.axvline(family.task.mean, color=GREY, linestyle=":", label="I(x;y)")
             _shade(ax, levels, family.task.mean)
@@ -86,7 +86,8 @@ def _shade(ax: Axes, levels: list[Level], task_bits: float) -> None:
     ax.set(xlim=(left, right))
 
 
-def _mark(ax: Axes, levels: list[Level], controls: Controls, title: str) -> None:
+def _mark(ax: Axes, family: Swept) -> None:
+    levels, controls = family.levels, family.controls
     for name, marker, marked in (
         ("near the cap", "o", [level for level in levels if level.saturated and not level.identical]),
         ("identical views", "s", [level for level in levels if level.identical]),
@@ -97,7 +98,7 @@ def _mark(ax: Axes, levels: list[Level], controls: Controls, title: str) -> None
     for (name, accuracy), line in zip(controls.items(), CONTROL_LINES):
         ax.axhline(accuracy.mean, color="black", linestyle=line, linewidth=0.7, label=name)
     ax.margins(0.12)
-    ax.set(title=title, xlabel="I(v1;v2) ≥ (bits)", ylabel="probe accuracy")
+    ax.set(title=family.name, xlabel="I(v1;v2) ≥ (bits)", ylabel=f"probe {family.score}")
     as_percent(ax.yaxis)
 
 
@@ -142,7 +143,7 @@ def tasks(accuracy: Mapping[tuple[str, str], Outcomes]) -> Figure:
     return figure
 
 
-def splits(groups: Mapping[str, tuple[list[Level], Controls]]) -> Figure:
+def splits(groups: Mapping[str, tuple[list[Level], Controls]], score: str) -> Figure:
     heights = [0.6 + 0.12 * len(levels) for levels, _ in groups.values()]
     figure, axes = panels(2 * len(groups), 2, float(np.mean(heights)), sharey="row")
     if grid := axes[0].get_gridspec():
@@ -153,20 +154,32 @@ def splits(groups: Mapping[str, tuple[list[Level], Controls]]) -> Figure:
             dots(ax, _table(levels, name), [KINDS.index(level.kind) for level in levels])
         for (name, control), line in zip(controls.items(), CONTROL_LINES):
             accuracy.axvline(control.mean, color="black", linestyle=line, linewidth=0.7, label=name)
-        accuracy.set(title=title, xlabel="probe accuracy")
+        accuracy.set(title=title, xlabel=f"probe {score}")
         shared.set(xlabel="I(v1;v2) ≥ (bits)")
         as_percent(accuracy.xaxis)
     shared_legend(figure, axes)
     return figure
 
 
-def label_counts(groups: Mapping[str, Mapping[str, pd.DataFrame]]) -> Figure:
+def blind_scores(families: Mapping[str, tuple[pd.DataFrame, pd.DataFrame]]) -> Figure:
+    """Each family has what its settings share, and their score."""
+    figure, axes = panels(len(families), _columns(len(families)), 1.9)
+    named = []
+    for ax, (family, (shared, score)) in zip(axes, families.items()):
+        named.append((ax, crosses(ax, shared, score).rename(index=label)))
+        ax.margins(0.12)
+        ax.set(title=family, xlabel="I(v1;v2) ≥ (bits)", ylabel="score without labels")
+    label_points(figure, named)
+    return figure
+
+
+def label_counts(groups: Mapping[str, Mapping[str, pd.DataFrame]], score: str) -> Figure:
     figure, axes = panels(len(groups), max(2, len(groups)), 2.0)
     for ax, (dataset, curves) in zip(axes, groups.items()):
         for series, (name, points) in enumerate(curves.items()):
             band(ax, points, series, label=name)
         log_axis(ax.xaxis, points.index)
-        ax.set(title=dataset, xlabel="labels", ylabel="probe accuracy", xticks=points.index, ylim=(0, 1))
+        ax.set(title=dataset, xlabel="labels", ylabel=f"probe {score}", xticks=points.index, ylim=(0, 1))
         as_percent(ax.yaxis)
     shared_legend(figure, axes)
     return figure

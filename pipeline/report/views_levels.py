@@ -7,6 +7,7 @@ import pandas as pd
 
 from pipeline.mi.intervals import Outcomes
 from pipeline.report.numbers import label
+from pipeline.report.terms import TERMS
 from pipeline.results import Results
 from pipeline.scores import Scores
 from pipeline.seeds import TIE_DIGITS, best_setting, whole_settings
@@ -63,6 +64,7 @@ class Swept:
     channels_of: str
     controls: dict[str, Outcomes]  # their accuracy
     task: Outcomes  # I(x;y)
+    score: str = "accuracy"  # what that is called
 
 
 def families_of(results: Results, entropy_bits: float) -> dict[str, Swept]:
@@ -73,13 +75,15 @@ def families_of(results: Results, entropy_bits: float) -> dict[str, Swept]:
     )
     everything, families = pd.concat([table, controls], ignore_index=True), {}
     for name, rows in table.groupby("family", sort=False):
-        dataset, task = rows["dataset"].iloc[0], Outcomes(np.array([entropy_bits]))
+        dataset, task = rows["dataset"].iloc[0], Outcomes(np.array([entropy_bits], float))
         if name != "known":
             task = _task_information(scores, everything[everything["dataset"] == dataset])
         here = controls[controls["dataset"] == dataset].groupby("setting")
         accuracies = {CONTROLS[control]: scores.of(runs, "probe_accuracy") for control, runs in here}
         kind = rows["ordered"].all(), rows["channels_of"].fillna("").iloc[0]
-        families[name] = Swept(name, dataset, _levels(scores, rows), *kind, accuracies, task)
+        families[name] = Swept(
+            name, dataset, _levels(scores, rows), *kind, accuracies, task, TERMS[scores.task].accuracy
+        )
     return families
 
 

@@ -36,8 +36,10 @@ def make_packs(
         if all(key in left for key in keys):
             resumed.append({key: left.pop(key) for key in keys})
     groups: dict[str, Pack] = defaultdict(dict)
-    for key, run in left.items():
-        groups[json.dumps([run.dataset, plain(run.shared)], sort_keys=True)][key] = run
+    # Runs that start from one module go side by side, where a single call can serve them all.
+    for key, run in sorted(left.items(), key=lambda item: [start.seed for start in item[1].starts]):
+        kinds = [[start.name, start.profile.features] for start in run.starts]
+        groups[json.dumps([run.dataset, plain(run.shared), kinds], sort_keys=True)][key] = run
 
     share = sum(map(seconds, groups.values())) / workers
     packs = []

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import pickle
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,12 +16,20 @@ from pipeline.sweep.store import Store
 from pipeline.sweep.sweep import Watcher, make_plan, sweep
 from pipeline.tracking import delivery, outbox
 from pipeline.workspace import params
+from pipeline.workspace.own_runs import own_runs
 from pipeline.workspace.result_files import write_results
 
 
 def run_study(name: str) -> None:
     settings, study = params.load(), STUDIES[name]
-    plan = make_plan(study, settings.studies[name], settings.common, Prepared.read(PREPARED))
+    datasets, runs = Prepared.read(PREPARED, settings.data.embed), None
+    if plans := os.environ.get("INFOSWEEP_PLANS"):  # `launch` made them where the user's files are
+        runs = pickle.loads(Path(plans, name).read_bytes()) if Path(plans, name).exists() else None
+    else:
+        for other in STUDIES:  # so that a fault in a later study's model shows before any training
+            if other != name:
+                own_runs(other, settings, datasets)
+    plan = make_plan(study, settings.studies[name], settings.common, datasets, runs)
     # Inside a job from `infosweep launch`, the cluster is the one that runs the job.
     cluster = dataclasses.replace(
         settings.cluster, address=os.environ.get("INFOSWEEP_CLUSTER") or settings.cluster.address
@@ -30,9 +39,11 @@ def run_study(name: str) -> None:
         checkpoints = Path(cluster.checkpoints).resolve() / name
     # Ray may still hold the planned runs' data when that of the runs which follow is sent.
     data_bytes = 2 * sum((PREPARED / f"{dataset}.npz").stat().st_size for dataset in plan.datasets)
+    starts = {start.digest: start.profile for run in plan.runs.values() for start in run.starts}
+    data_bytes += 2 * sum(profile.weight_bytes + profile.frozen_bytes for profile in starts.values())
 
     def run(*watch: Watcher) -> None:
-        with on_ray(cluster, user_files(study.user_code(plan.settings).values()), data_bytes) as executor:
+        with on_ray(cluster, user_files(settings.codes().values()), data_bytes) as executor:
             write_results(name, sweep(plan, Store(store_folder(name)), executor, checkpoints, *watch))
 
     if not plan.runs:

@@ -41,13 +41,17 @@ class Plan:
         planned, listed = list(self.planned), dict(self.record["runs"])
         for run in runs:
             data = self.datasets.digest(run.dataset)
-            key = digest([self.record["code"], data, plain(run.shared), plain(run.own)])
+            starts = [start.digest for start in run.starts]
+            key = digest([self.record["code"], data, plain(run.shared), plain(run.own), *starts])
             planned.append((key, run))
-            listed[key] = {"name": run.name, "data": data, "params": plain(run.shared) | run.columns}
-        return replace(self, planned=planned, record=self.record | {"runs": listed})
+            modules = {"module": run.starts[0].name} if run.starts else {}
+            listed[key] = {"name": run.name, "data": data, "params": plain(run.shared) | modules | run.columns}
+        built = {start.origin: start.contents for _, run in planned for start in run.starts}
+        return replace(self, planned=planned, record=self.record | {"runs": listed, "starts": built})
 
 
-def make_plan(study: Study, settings: Any, common: Common, datasets: Prepared) -> Plan:
+def make_plan(study: Study, settings: Any, common: Common, datasets: Prepared, runs: list[Run] | None = None) -> Plan:
+    """`runs` are those of the study's own plan, if that was made on another machine."""
     record = {
         "study": study.name,
         "code": code_fingerprint(study.compute.module),
@@ -56,8 +60,9 @@ def make_plan(study: Study, settings: Any, common: Common, datasets: Prepared) -
         "comparison": asdict(study.comparison),
         "runs": {},
     }
-    plan = Plan(study, settings, datasets, [], record)
-    plan = plan.extended(study.plan(settings, common, datasets) if settings.enabled else [])
+    if runs is None:
+        runs = study.plan(settings, common, datasets) if settings.enabled else []
+    plan = Plan(study, settings, datasets, [], record).extended(runs)
     # All that its tables follow from, so that two sweeps with different tables never share a name.
     plan.record["id"] = digest([plan.record, code_fingerprint(study.summarise.module)])
     return plan

@@ -6,10 +6,13 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import ray
 import torch
 from ray import tune
@@ -21,10 +24,19 @@ from pipeline.sweep.capacity import Capacity, describe, live_nodes, slots
 from pipeline.sweep.job import Job, Listener, News
 from pipeline.sweep.packs import Pack
 from pipeline.sweep.settings import Cluster
+from pipeline.sweep.shipping import sent
 from pipeline.sweep.worker import work
 
 
-def trial(config: dict[str, Any], job: Job, threads: int, folder: str, packs: list[bytes], **datasets: Dataset) -> None:
+def trial(
+    config: dict[str, Any],
+    job: Job,
+    threads: int,
+    folder: str,
+    packs: list[bytes],
+    starts: dict[str, np.ndarray],
+    **datasets: Dataset,
+) -> None:
     """On a worker. An error is sent as news, so that Tune retries only the packs whose worker was lost."""
 
     def send(news: News) -> None:
@@ -33,14 +45,18 @@ def trial(config: dict[str, Any], job: Job, threads: int, folder: str, packs: li
     torch.set_num_threads(threads)
     if folder not in sys.path:
         sys.path.append(folder)  # of the user's code, where it was not sent
-    pack = pickle.loads(packs[config["pack"]])
     where = {"node": ray.get_runtime_context().get_node_id()[:8], "gpus": ",".join(map(str, ray.get_gpu_ids()))}
     try:
+        pack = _with_starts(pickle.loads(packs[config["pack"]]), cache(lambda key: pickle.loads(starts[key].data)))
         work(job, pack, datasets.get(next(iter(pack.values())).dataset), where, send)
     except (UserError, OSError) as error:
         send(News(error=str(error)))
     except Exception:
         send(News(error=traceback.format_exc()))
+
+
+def _with_starts(pack: Pack, change: Callable[[Any], Any]) -> Pack:
+    return {key: replace(run, starts=tuple(map(change, run.starts))) for key, run in pack.items()}
 
 
 class Silent(TrialProgressCallback):
@@ -84,12 +100,15 @@ def run_trials(
     scratch: Path,
     listen: Listener,
 ) -> None:
+    # Each module is sent once, as an array that a node's workers share. The packs name it by its digest.
+    starts = {start.digest: start for pack in packs for run in pack.values() for start in run.starts}
     trainable = tune.with_parameters(
         trial,
         job=job,
         threads=cluster.cpus_per_pack,
         folder=str(Path.cwd()),
-        packs=[pickle.dumps(pack) for pack in packs],
+        packs=[pickle.dumps(_with_starts(pack, lambda start: start.digest)) for pack in packs],
+        starts={key: np.frombuffer(sent(start), np.uint8) for key, start in starts.items()},
         **datasets,
     )
     tuner = tune.Tuner(

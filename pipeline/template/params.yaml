@@ -8,6 +8,9 @@ data:
   mnist: bundled # bundled (5,000 digits), download (all 70,000), or a folder of the four IDX files
   path: "" # your own data, in place of MNIST and Iris: see docs/own-data.md
   label: "" # its label column, the label array of an .npz, or the .npy file of its labels
+  task: auto # classify, regress or none. auto: none without a label, and regress for numbers that cannot be classes
+  embed: "" # a frozen model that reads each example once: a Hugging Face name or folder, or file.py:function
+  text: "" # the column that it reads, if not the only one of free text
   group: auto # rows with one value of this column stay in one split. auto: any repeating identifier. none: split by row
   time: "" # the latest rows by this column are the test split, and those before them validation
   test_path: "" # your own test set, in the form of path
@@ -16,7 +19,7 @@ data:
   decimal: auto # a table's decimal mark: auto, "." or ","
   kind: auto # what an array with three axes holds: auto, image or series
   channels: auto # where an array has them: first, last, or auto for the shorter of those two axes
-  side: 14 # larger images are reduced to this many pixels on their longer side
+  side: 14 # larger images are reduced to this many pixels on their longer side. At most 224
   validation: 0.2 # share of examples on which every choice is made
   test: 0.2 # share on which results are reported, unless the source has its own test set
   seed: 0 # of the splits and of generated data
@@ -45,9 +48,11 @@ vib:
   classical: [linear, trees] # logistic regression and gradient-boosted trees, on the same splits
   betas_2d: [0.001, 0.03, 0.3] # a two-dimensional bottleneck with full covariance
   betas_vae: [0.1, 0.3, 1.0, 3.0, 10.0] # the unsupervised form
-  hidden: [256, 256] # ReLU layers of the encoder
+  encoder: auto # mlp, conv, or file.py:function for your own module. auto: conv for your own images and series
+  hidden: [256, 256] # ReLU layers of a built-in encoder. [] gives a linear head
   bottleneck: 32 # dimensions of z
   steps: auto # updates. auto: 2,000, or 8 epochs if that is more
+  keep: auto # the last weights, or the best on validation. auto: best on your own data
   batch: 100
   learning_rate: 0.002 # of Adam
   final_rate_share: 0.2 # the learning rate decays exponentially to this share of itself
@@ -79,8 +84,8 @@ views:
     learned: [rgb unsupervised, rgb supervised, rgb semi, ydbdr unsupervised, ydbdr supervised, ydbdr semi]
     channels: [raw, whitened, raw unsupervised, raw supervised, raw semi] # of a series, fixed or learned
   custom: {} # your own families, such as  flip: {function: "my_views:flip", settings: [0.1, 0.5]}
-  encoder: mlp # or conv
-  hidden: 256 # units in each of the encoder's two layers. The probe reads the second
+  encoder: auto # mlp, conv, or file.py:function for your own module. auto: conv for your own images and series
+  hidden: 256 # units in each of the MLP's two layers, or in the one after the convolutions. The probe reads the last
   code: 32 # outputs of the projection head, which only the loss sees
   steps: 200
   final_factor: 12 # the chosen views are trained again for this many times the steps, and saved
@@ -96,15 +101,17 @@ views:
 
 ei:
   enabled: true
-  networks: # no biases, squared error, plain SGD. `control` adds a sigmoid network on shuffled labels
-    # initial_scale multiplies the paper's starting weights. At 1, a deep sigmoid network seldom leaves its plateau.
-    iris: { data: iris, hidden: [5, 5], batch: 10, steps: 40000, checkpoints: 20, initial_scale: 1.0, activations: [sigmoid, tanh, relu], control: true }
-    mnist: { data: small, hidden: [6, 6, 6], batch: 50, steps: 100000, checkpoints: 16, initial_scale: 1.0, activations: [sigmoid, tanh, relu], control: true }
-    mnist-shallow: { data: small, hidden: [6], batch: 50, steps: 100000, checkpoints: 16, initial_scale: 4.0, activations: [sigmoid], control: false }
-    mnist-deep: { data: small, hidden: [6, 6, 6, 6, 6], batch: 50, steps: 100000, checkpoints: 16, initial_scale: 4.0, activations: [sigmoid], control: false }
+  networks: # each trains where its data is there. `control` adds the same network on shuffled labels
+    # The paper's: no biases, squared error, plain SGD. At an initial_scale of 1, a deep one seldom leaves its plateau.
+    iris: { data: iris, hidden: [5, 5], batch: 10, steps: 40000, checkpoints: 20, activations: [sigmoid, tanh, relu], control: true }
+    mnist: { data: mnist, hidden: [6, 6, 6], steps: 100000, activations: [sigmoid, tanh, relu], control: true }
+    mnist-shallow: { data: mnist, hidden: [6], steps: 100000, initial_scale: 4.0 }
+    mnist-deep: { data: mnist, hidden: [6, 6, 6, 6, 6], steps: 100000, initial_scale: 4.0 }
+    # On your own data. Here every key is shown. model is as vib.encoder, and the other autos are Adam's way: see docs/ei.md
+    own: { data: own, model: auto, hidden: [8, 8], activations: [tanh], bias: auto, loss: auto, optimiser: auto, learning_rate: auto, steps: auto, batch: 50, checkpoints: 10, initial_scale: 1.0, control: true }
   spacing: geometric # of the checkpoints. Or quadratic, or linear
   examples: 25000 # of the training split, at most
-  learning_rate: 0.01
+  learning_rate: 0.01 # of SGD
   relu_training: alive # ReLU units start switched on and learn at a tenth of the rate. paper: neither, and most die
   bins: 8
   overflow: clip # a ReLU output past its range: clip it into the last bin, or drop the sample as the paper's code does

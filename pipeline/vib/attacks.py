@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from pipeline.data.pixels import floats
 from pipeline.pack.random import Seeds
 from pipeline.run import Row
 from pipeline.vib.evaluate import SAMPLES
@@ -22,15 +23,21 @@ def robustness(
     model: Model, x: Tensor, y: Tensor, seeds: Seeds, epsilons: Sequence[float], steps: int, dtype: torch.dtype
 ) -> Iterator[tuple[Row, Tensor]]:
     """Each attack at each ε, a share of an input's range, with the (members, examples) that are still right."""
-    x = x.flatten(1).expand(len(seeds), -1, -1)
+    # A module's gradients are taken for no more examples at once than it trained on.
+    chunk = len(x) if model.body is None else model.body.batch
     for attack in ATTACKS:
         for epsilon in (0.0, *epsilons):
             radius = epsilon * (1.0 if model.image else STANDARDISED_RANGE)
-            radius *= math.sqrt(x.shape[2]) / 2 if attack == "l2" else 1.0
-            attacked = perturb(model, x, y, seeds, attack, radius, steps, dtype) if radius else x
-            with torch.no_grad():
-                predicted = _log_probabilities(model, attacked, seeds, "attacked", 0, SAMPLES).argmax(-1)
-            yield {"attack": attack, "epsilon": epsilon, "radius": radius}, predicted == y
+            radius *= math.sqrt(x[0].numel()) / 2 if attack == "l2" else 1.0
+            right = []
+            for part, labels in zip(x.split(chunk), y.split(chunk)):
+                part = floats(part).flatten(1).expand(len(seeds), -1, -1)
+                attacked = perturb(model, part, labels, seeds, attack, radius, steps, dtype) if radius else part
+                with torch.no_grad():
+                    right.append(
+                        _log_probabilities(model, attacked, seeds, "attacked", 0, SAMPLES).argmax(-1) == labels
+                    )
+            yield {"attack": attack, "epsilon": epsilon, "radius": radius}, torch.cat(right, 1)
 
 
 def perturb(
@@ -70,4 +77,4 @@ def _norm(values: Tensor) -> Tensor:
 
 def _log_probabilities(model: Model, x: Tensor, seeds: Seeds, purpose: str, step: int, samples: int) -> Tensor:
     noise = seeds.normal(purpose, step, samples, x.shape[1], model.size) if model.any_noisy else None
-    return log_softmax(model.decode(model.encode(x), noise, x.dtype)).logsumexp(1)
+    return log_softmax(model.decode(model.encode(x.unflatten(2, model.shape)), noise, x.dtype)).logsumexp(1)

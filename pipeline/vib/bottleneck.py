@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.errors import UserError
+
 SCALE_SHIFT = 5.0  # σ = softplus(s - 5) starts the encoder almost noiseless, as in Alemi et al. (2017)
 
 
@@ -24,7 +26,9 @@ class Posterior:
 
     @classmethod
     def from_head(cls, head: Tensor, size: int) -> "Posterior":
-        mean, raw_scale, below = head.float().split([size, size, head.shape[-1] - 2 * size], -1)
+        mean, raw_scale, below = head.to(torch.promote_types(head.dtype, torch.float32)).split(
+            [size, size, head.shape[-1] - 2 * size], -1
+        )
         # The floor keeps log σ finite when nothing in the loss holds σ up.
         scale = functional.softplus(raw_scale - SCALE_SHIFT) + 1e-8
         if not below.shape[-1]:
@@ -56,19 +60,59 @@ def rate_penalty(rate: Tensor, beta: float | Tensor, squared: bool = False) -> T
 
 
 class Bottleneck(nn.Module):
-    """A stochastic layer: `z, rate = layer(features)`. In eval mode z is the mean."""
+    """A stochastic layer: `z, rate = layer(features)`. In eval mode z is the mean.
+
+    z has the dtype of the features, and the rate at least fp32. With `samples`, z has a leading axis of that many.
+    """
 
     def __init__(self, inputs: int, size: int, full_covariance: bool = False) -> None:
         super().__init__()
         self.size = size
         self.head = nn.Linear(inputs, head_size(size, full_covariance))
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, samples: int | None = None) -> tuple[Tensor, Tensor]:
         posterior = Posterior.from_head(self.head(features), self.size)
-        z = posterior.sample(torch.randn_like(posterior.mean)) if self.training else posterior.mean
-        return z, posterior.rate()
+        z = posterior.mean if samples is None else posterior.mean.expand(samples, *posterior.mean.shape)
+        if self.training:
+            z = posterior.sample(torch.randn(z.shape, dtype=z.dtype, device=z.device))
+        return z.to(features.dtype), posterior.rate()
 
 
-def vib_loss(logits: Tensor, labels: Tensor, rate: Tensor, beta: float, squared: bool = False) -> Tensor:
-    """Cross-entropy plus the rate penalty, both in nats and averaged over the batch."""
-    return functional.cross_entropy(logits, labels) + rate_penalty(rate.flatten(), beta, squared)
+def vib_loss(outputs: Tensor, targets: Tensor, rate: Tensor, beta: float, squared: bool = False) -> Tensor:
+    """-log q(y|z) plus the rate penalty, both in nats and averaged over the batch.
+
+    Whole numbers are classes, and `outputs` their logits. So are rows of floats that each sum to 1. Other floats are
+    amounts, and `outputs` the mean of a normal of unit variance, whose constant is left out. `outputs` may have a
+    leading axis of samples of z.
+    """
+    if not targets.is_floating_point():
+        has_samples = outputs.shape[1:-1] == targets.shape
+    elif _are_distributions(targets):
+        has_samples = outputs.shape[1:] == targets.shape
+    else:
+        return _normal_misfit(outputs, targets) + rate_penalty(rate.flatten(), beta, squared)
+    if has_samples:
+        outputs, targets = outputs.flatten(0, 1), torch.cat([targets] * len(outputs))
+    if outputs.ndim > 1 and outputs.shape[1] == 1:
+        raise UserError("one logit cannot tell classes apart. Give two or more, or float targets for a regression")
+    return functional.cross_entropy(outputs, targets) + rate_penalty(rate.flatten(), beta, squared)
+
+
+def _are_distributions(targets: Tensor) -> bool:
+    if targets.ndim < 2 or targets.shape[1] < 2:
+        return False
+    return bool((targets >= 0).all() and ((targets.float().sum(1) - 1).abs() < 0.01).all())
+
+
+def _normal_misfit(outputs: Tensor, targets: Tensor) -> Tensor:
+    means, truth = outputs, targets
+    if truth.shape[-1:] == (1,) and truth.ndim > 1:
+        truth = truth.squeeze(-1)
+    if means.shape[-1:] == (1,) and means.ndim > truth.ndim:
+        means = means.squeeze(-1)
+    if truth.shape not in (means.shape, means.shape[1:]):
+        raise UserError(
+            f"float targets of the shape {tuple(targets.shape)} need one output for each, not {tuple(outputs.shape)}. "
+            "If they are classes, give them as whole numbers"
+        )
+    return 0.5 * (means - truth).square().mean() * truth[0].numel()

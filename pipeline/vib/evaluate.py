@@ -1,39 +1,45 @@
 """Errors, calibration and information of trained packs, in fp32. A figure is a tensor of (members, examples)."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from pipeline.data.dataset import Dataset, Split, surprise_bits
 from pipeline.mi.encoder_bounds import encoder_bounds
+from pipeline.mi.intervals import unexplained
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Seeds
 from pipeline.vib.bottleneck import Posterior
 from pipeline.vib.model import Model
-from pipeline.vib.train import label_values
+from pipeline.vib.train import label_values, posteriors
 
 SAMPLES = 12
 CALIBRATION_BINS = 15
 BOUND_EXAMPLES = 1000
+INFORMATION_SAMPLES = 3
+LEAST_SPREAD = 1e-4  # in standard deviations of the label
 TRAIN_EXAMPLES = 10_000
 
 
-def posteriors(model: Model, x: Tensor, batch: int = 1000) -> Posterior:
-    parts = [model.encode(part.expand(len(model.noisy), -1, -1)) for part in x.flatten(1).split(batch)]
-    fields = zip(*((part.mean, part.scale, part.shear) for part in parts))
-    return Posterior(*(None if field[0] is None else torch.cat(field, 1) for field in fields))  # type: ignore[arg-type]
-
-
-def classification(
+def measured(
     model: Model, data: Dataset, seeds: Seeds, loop: Loop, batch: int = 1000
 ) -> tuple[dict[str, Tensor], Tensor]:
     """The figures, and the test predictions from the mean of z, as the saved model makes them."""
     figures: dict[str, Tensor] = {}
     uppers = {}
-    for name, split in (("train", data.train.head(TRAIN_EXAMPLES)), ("val", data.val), ("test", data.test)):
+    splits = {"train": data.train.head(TRAIN_EXAMPLES), "val": data.val, "test": data.test}
+    split_figures: Callable = _class_figures
+    if data.target:
+        on_val = posteriors(model, loop.tensor(data.val.x), batch)
+        misses = _sampled(model, on_val, seeds, "val") - loop.tensor(data.val.y)
+        split_figures = partial(_amount_figures, misses.square().mean((1, 2)).sqrt(), data.target["scale"])
+    for name, split in splits.items():
         posterior = posteriors(model, loop.tensor(split.x), batch)
-        found, predictions = _split_figures(model, posterior, split, seeds, name)
+        found, predictions = split_figures(model, posterior, split, seeds, name)
+        found["rate_bits"] = posterior.rate().double() / math.log(2)
         if model.any_noisy and posterior.shear is None:
             found["izx_lower_bits"], uppers[name] = _bounds(posterior, seeds, name)
         figures |= {f"{name}_{key}": value for key, value in found.items()}
@@ -50,7 +56,7 @@ def classification(
     }, predictions
 
 
-def _split_figures(
+def _class_figures(
     model: Model, posterior: Posterior, split: Split, seeds: Seeds, name: str
 ) -> tuple[dict[str, Tensor], Tensor]:
     y = torch.tensor(split.y, device=seeds.device)
@@ -67,9 +73,43 @@ def _split_figures(
         "error_one_z": log_q.argmax(-1) != y,
         "nll": -label_values(pooled, y),
         "ece": calibration_error(pooled.exp(), y),
-        "rate_bits": posterior.rate().double() / math.log(2),
         "izy_bits": torch.tensor(surprise_bits(split.y), device=y.device) + fit / math.log(2),
     }, by_mean.argmax(-1)
+
+
+def _sampled(model: Model, posterior: Posterior, seeds: Seeds, name: str) -> Tensor:
+    """(members, samples, examples) predictions of a number."""
+    draws = (seeds.normal(name, sample, 1, *posterior.mean.shape[1:]) for sample in range(SAMPLES))
+    return torch.cat([model.decode(posterior, noise) for noise in draws], 1).squeeze(3)
+
+
+def _amount_figures(
+    spread: Tensor, unit: float, model: Model, posterior: Posterior, split: Split, seeds: Seeds, name: str
+) -> tuple[dict[str, Tensor], Tensor]:
+    """q(y|z) is normal, with each member's `spread` on validation. `unit` is the label's own scale."""
+    y = torch.tensor(split.y, device=seeds.device)
+    by_mean, sampled = model.decode(posterior, None)[:, 0, :, 0], _sampled(model, posterior, seeds, name)
+    spread = spread.clamp_min(LEAST_SPREAD).view(-1, 1, 1)
+    log_q = torch.distributions.Normal(sampled, spread, validate_args=False).log_prob(y)
+    predictions = {"error": sampled.mean(1), "error_mean_z": by_mean, "error_one_z": sampled[:, -1]}
+    squares = {key: (found - y).square().cpu().numpy() for key, found in predictions.items()}
+    figures = {key: torch.from_numpy(unexplained(errors, split.y)) for key, errors in squares.items()}
+    return figures | {
+        "squared_error": (predictions["error"] - y).double().square() * unit**2,
+        "nll": math.log(SAMPLES * unit) - log_q.logsumexp(1),
+        "izy_bits": torch.stack([label_information(*member, y) for member in zip(sampled, spread)]),
+    }, by_mean
+
+
+def label_information(means: Tensor, spread: Tensor, y: Tensor) -> Tensor:
+    """Each example's term of a lower bound on I(Z;Y) in bits, from (samples, examples) means of a normal q(y|z).
+
+    H(Y) of a number is unknown, and a normal's in its place would give no bound. This is InfoNCE with q as its critic.
+    """
+    means, y = means[:INFORMATION_SAMPLES, :BOUND_EXAMPLES], y[:BOUND_EXAMPLES]
+    scores = -0.5 * ((y[:, None] - means[:, None]) / spread).square()  # [sample, i, j]: y_i given z_j
+    terms = scores.diagonal(dim1=1, dim2=2) - scores.logsumexp(2) + math.log(len(y))
+    return terms.double().mean(0) / math.log(2)
 
 
 def calibration_error(probabilities: Tensor, y: Tensor) -> Tensor:

@@ -1,12 +1,15 @@
 """A pack of encoder-decoder networks. VIB, its baselines and the β-VAE are all this one model."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from pipeline.data.dataset import Dataset
+from pipeline.data.pixels import coarse_shape
 from pipeline.pack.layers import MLP
+from pipeline.pack.modules import Modules, Start
 from pipeline.pack.random import Seeds
 from pipeline.vib.bottleneck import Posterior, head_size
 from pipeline.vib.settings import Design, Member
@@ -14,26 +17,46 @@ from pipeline.vib.settings import Design, Member
 STOCHASTIC = ("vib", "vib_2d", "vae")
 
 
+def layer_sizes(data: Dataset, design: Design, start: Start | None) -> tuple[list[int], list[int]]:
+    """Of the packed encoder and decoder. The user's own module takes the place of the hidden layers."""
+    head = head_size(design.bottleneck, full_covariance=design.task == "embed")
+    encoder = [start.profile.features if start else data.features, *(() if design.encoder == "own" else design.hidden)]
+    outputs = [data.outputs]
+    if design.task == "reconstruct":
+        outputs = [*design.hidden[::-1], math.prod(coarse_shape(data.shape))]
+    return [*encoder, head], [design.bottleneck, *outputs]
+
+
 class Model(nn.Module):
+    """`starts` has each member's convolutions or own module, which the examples pass first."""
+
     noisy: Tensor
 
-    def __init__(self, data: Dataset, design: Design, members: Sequence[Member], seeds: Seeds) -> None:
+    def __init__(
+        self, data: Dataset, design: Design, members: Sequence[Member], seeds: Seeds, starts: Sequence[Start] = ()
+    ) -> None:
         super().__init__()
-        self.size, self.image = design.bottleneck, data.kind == "image"
-        head = head_size(self.size, full_covariance=design.task == "embed")
-        self.encoder = MLP(seeds, "encoder", [data.features, *design.hidden, head])
+        self.size, self.shape, self.image = design.bottleneck, data.shape, data.kind == "image"
+        self.centres = self.image and design.encoder != "own"
+        self.body = Modules(starts, seeds.device, design.batch, alike=True) if starts else None
+        encoder, decoder = layer_sizes(data, design, starts[0] if starts else None)
+        self.encoder = MLP(seeds, "encoder", encoder)
         for weight in self.encoder.parameters():
             weight.data *= design.initial_scale
-        outputs = [*design.hidden[::-1], data.features] if design.task == "reconstruct" else [len(data.classes)]
-        self.decoder = MLP(seeds, "decoder", [self.size, *outputs])
+        self.decoder = MLP(seeds, "decoder", decoder)
         # A baseline is the same network with its noise switched off.
         noisy = [float(member.method in STOCHASTIC) for member in members]
         self.register_buffer("noisy", torch.tensor(noisy, device=seeds.device).view(-1, 1, 1))
         self.any_noisy, self.all_noisy = any(noisy), all(noisy)
+        self.kept_steps = [design.steps] * len(members)  # after which each member had these weights
 
     def encode(self, x: Tensor, dropout: Callable[[Tensor, int], Tensor] | None = None) -> Posterior:
-        """x is (members, batch, features), in the dtype that the products should run in."""
-        return Posterior.from_head(self.encoder(centred(x, self.image), dropout), self.size)
+        """x is (members, batch, ...), in the dtype that the products should run in."""
+        x = centred(x) if self.centres else x
+        x = x.flatten(2) if self.body is None else self.body(x)
+        if dropout is not None and len(self.encoder.layers) == 1:  # there is no hidden layer to drop from
+            x = dropout(x, 0)
+        return Posterior.from_head(self.encoder(x, dropout), self.size)
 
     def decode(self, posterior: Posterior, noise: Tensor | None, dtype: torch.dtype = torch.float32) -> Tensor:
         """(members, samples, batch, outputs) from noise of (members, samples, batch, size), or from the mean."""
@@ -45,6 +68,6 @@ class Model(nn.Module):
         return self.decoder(z.flatten(1, 2).to(dtype)).unflatten(1, z.shape[1:3])
 
 
-def centred(x: Tensor, image: bool) -> Tensor:
-    """Pixels go from [0, 1] to [-1, 1]; other data is standardised already."""
-    return (x * 2).sub_(1) if image else x
+def centred(pixels: Tensor) -> Tensor:
+    """From [0, 1] to [-1, 1]. Other data is standardised already."""
+    return (pixels * 2).sub_(1)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pipeline.settings import (
     Auto,
     Count,
+    Encoder,
     Fraction,
     Grid,
     Positive,
@@ -87,7 +88,9 @@ class Settings(Training):
     classical: Grid[Literal["linear", "trees"]] = ("linear", "trees")
     betas_2d: Grid[Strength] = (0.001, 0.03, 0.3)
     betas_vae: Grid[Strength] = (0.1, 0.3, 1.0, 3.0, 10.0)
+    encoder: Encoder = "auto"
     steps: Count | Auto = "auto"
+    keep: Literal["auto", "best", "last"] = "auto"
     attacks: Attacks = Attacks()
 
 
@@ -95,7 +98,10 @@ class Settings(Training):
 class Design(Training):
     """What the members of a pack share."""
 
-    task: Literal["classify", "embed", "reconstruct"]  # to embed is to classify by two dimensions with full covariance
+    # To embed is to classify by two dimensions with full covariance.
+    task: Literal["classify", "embed", "regress", "reconstruct"]
+    encoder: Literal["mlp", "conv", "own"] = "mlp"
+    keep: Literal["best", "last"] = "last"
     steps: int
     precision: Precision
     attacks: Attacks | None = None

@@ -1,26 +1,31 @@
 """One training loop for VIB, the baselines and the β-VAE: each regulariser is a number for each member."""
 
-import copy
 import math
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from pipeline.data.dataset import Dataset
+from pipeline.data.pixels import CHUNK_VALUES, flat, flat_rows, floats, is_large
 from pipeline.pack.adam import Adam
+from pipeline.pack.average import Average, Best
 from pipeline.pack.layers import Linear
 from pipeline.pack.loop import Loop, member_rows
+from pipeline.pack.modules import Start
 from pipeline.pack.random import Batches, Seeds, take
-from pipeline.vib.bottleneck import rate_penalty
+from pipeline.vib.bottleneck import Posterior, rate_penalty
 from pipeline.vib.model import STOCHASTIC, Model
 from pipeline.vib.settings import Design, Member
 
 AVERAGE_EVERY = 5  # steps. The average is as good, and a pass over all weights is dear
 CURVE_POINTS = 10
 CURVE_EXAMPLES = 1000
+EARLY_POINTS = 8  # before the first of those, at which a network that overfits at once may be at its best
+STOPPING_SAMPLES = 4
 
 
 def distortion(outputs: Tensor, x: Tensor, image: bool) -> Tensor:
@@ -40,8 +45,25 @@ def label_values(values: Tensor, y: Tensor) -> Tensor:
     return values.gather(-1, y.expand(values.shape[:-1]).unsqueeze(-1)).squeeze(-1)
 
 
-def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop) -> Model:
-    """Returns the networks with averaged weights."""
+def posteriors(model: Model, x: Tensor, batch: int = 1000, dtype: torch.dtype = torch.float32) -> Posterior:
+    """Of the same examples for every member."""
+    batch = max(1, min(batch, CHUNK_VALUES // x[0].numel()))
+    parts = [model.encode(floats(part, dtype).expand(len(model.noisy), *part.shape)) for part in x.split(batch)]
+    fields = zip(*((part.mean, part.scale, part.shear) for part in parts))
+    return Posterior(*(None if field[0] is None else torch.cat(field, 1) for field in fields))  # type: ignore[arg-type]
+
+
+def misfit(task: str, outputs: Tensor, targets: Tensor, image: bool) -> Tensor:
+    """-log q(target|z) in nats. Numbers have a normal of unit variance, without its constant."""
+    if task == "reconstruct":
+        return distortion(outputs, targets, image)
+    if task == "regress":
+        return 0.5 * (outputs.squeeze(-1) - targets).square()
+    return -label_values(log_softmax(outputs), targets)
+
+
+def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop, starts: Sequence[Start] = ()) -> Model:
+    """Returns the networks with averaged weights: the last, or those at which the validation loss was lowest."""
     loop.use_precision(design.precision)
     seeds = Seeds([member.seed for member in members], loop.device)
 
@@ -52,53 +74,67 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop) 
     beta, decay, dropout = strengths(*STOCHASTIC), strengths("weight_decay"), strengths("dropout")
     smoothing, confidence = strengths("label_smoothing"), strengths("confidence_penalty")
 
-    model = Model(data, design, members, seeds)
-    average = copy.deepcopy(model).requires_grad_(False)
-    weights: list[Tensor] = list(model.parameters())
-    matrices = [layer.weight for layer in model.modules() if isinstance(layer, Linear)]
-    averaged: list[Tensor] = list(average.parameters())
-    optimiser = Adam(weights, betas=(design.momentum, design.second_momentum))
-    inputs, labels = loop.tensor(data.train.x).flatten(1), loop.tensor(data.train.y)
-    if design.task != "reconstruct":  # there they are the targets too
+    model, average = (Model(data, design, members, seeds, starts) for _ in range(2))
+    averaging = Average(average.requires_grad_(False).eval(), model)
+    best = [Best(average, len(members))] if design.keep == "best" else []
+    matrices: list[Tensor] = [layer.weight for layer in model.modules() if isinstance(layer, Linear)]
+    if model.body is not None:
+        matrices += [weight for weight in model.body.weights if weight.ndim > 2]
+    optimiser = Adam(model.parameters(), betas=(design.momentum, design.second_momentum))
+    inputs, labels = loop.tensor(data.train.x), loop.tensor(data.train.y)
+    if design.task != "reconstruct" and not is_large(data.shape):  # a β-VAE's are its targets too
         inputs = inputs.to(loop.dtype)
-    batches = Batches(seeds, len(inputs), design.batch)
+    batches, recorded = Batches(seeds, len(inputs), design.batch), _recorded_steps(design)
 
-    for step in loop.steps("train", design.steps, model, average, optimiser):
+    def penalty(posterior: Posterior) -> Tensor | float:
+        return 0.0 if beta is None else rate_penalty(posterior.rate(), beta.flatten(), design.objective == "squared")
+
+    for step in loop.steps("train", design.steps, model, average, optimiser, *best):
         rows = batches[step]
         x = take(inputs, rows)
-        posterior = model.encode(x.to(loop.dtype), None if dropout is None else partial(_drop, dropout, seeds, step))
+        drop = None if dropout is None else partial(_drop, dropout, seeds, step)
+        posterior = model.encode(floats(x, loop.dtype), drop)
         shape = (design.train_samples, batches.size, model.size)
         outputs = model.decode(posterior, seeds.normal("z", step, *shape) if model.any_noisy else None, loop.dtype)
 
-        if design.task == "reconstruct":
-            fit = distortion(outputs, x.unsqueeze(1), model.image)
-        else:
+        targets = flat(x, 2) if design.task == "reconstruct" else take(labels, rows)
+        fit = misfit(design.task, outputs, targets.unsqueeze(1), model.image)
+        if smoothing is not None or confidence is not None:
             log_q = log_softmax(outputs)
-            fit = -label_values(log_q, take(labels, rows).unsqueeze(1))
             if smoothing is not None:
                 fit = (1 - smoothing) * fit - smoothing * log_q.mean(-1)
             if confidence is not None:
                 fit = fit + confidence * (log_q.exp() * log_q).sum(-1)
-        loss = fit.mean((1, 2))
-        if beta is not None:
-            loss = loss + rate_penalty(posterior.rate(), beta.flatten(), design.objective == "squared")
+        loss = fit.mean((1, 2)) + penalty(posterior)
 
         rate = design.learning_rate * design.final_rate_share ** (step / design.steps)
         loss.sum().backward()  # members share no weights, so each gets the gradient of its own loss
         with torch.no_grad():
-            if decay is not None:
-                for weight in matrices:  # decoupled, as in AdamW; biases are spared
-                    weight.mul_(1 - rate * decay)
+            for weight in matrices if decay is not None else ():  # decoupled, as in AdamW; biases are spared
+                if weight.grad is not None:
+                    weight.mul_(1 - rate * decay.view(-1, *[1] * (weight.ndim - 1)))  # type: ignore[union-attr]
             optimiser.step(rate)
-            if (design.steps - 1 - step) % AVERAGE_EVERY == 0:
-                # Early on the window is a ninth of the steps so far, so the initial weights are soon forgotten.
-                kept = min(design.averaging, step / (step + 9)) ** AVERAGE_EVERY
-                torch._foreach_lerp_(averaged, weights, 1 - kept)
+        if (design.steps - 1 - step) % AVERAGE_EVERY == 0:
+            # Early on the window is a ninth of the steps so far, so the initial weights are soon forgotten.
+            averaging.update(1 - min(design.averaging, step / (step + 9)) ** AVERAGE_EVERY)
 
-        if (step + 1) % math.ceil(design.steps / CURVE_POINTS) == 0 or step + 1 == design.steps:
-            point = {"train/loss": loss.detach(), **_validation_point(average, data, design, loop)}
-            loop.record(step + 1, member_rows(point))
+        if step + 1 in recorded:
+            point, held_posterior, held_fit = _validation_point(average, data, design, seeds, loop)
+            loop.record(step + 1, member_rows({"train/loss": loss.detach(), **point}))
+            for record in best:
+                record.offer(held_fit + penalty(held_posterior), step + 1)
+    for record in best:
+        record.restore()
+        average.kept_steps = record.steps.tolist()
     return average
+
+
+def _recorded_steps(design: Design) -> set[int]:
+    every = math.ceil(design.steps / CURVE_POINTS)
+    steps = {*range(every, design.steps, every), design.steps}
+    if design.keep == "best":
+        steps |= set(np.geomspace(min(2 * AVERAGE_EVERY, every), 1.5 * every, EARLY_POINTS).astype(int).tolist())
+    return steps
 
 
 def _drop(share: Tensor, seeds: Seeds, step: int, hidden: Tensor, depth: int) -> Tensor:
@@ -107,15 +143,29 @@ def _drop(share: Tensor, seeds: Seeds, step: int, hidden: Tensor, depth: int) ->
 
 
 @torch.no_grad()
-def _validation_point(model: Model, data: Dataset, design: Design, loop: Loop) -> dict[str, Tensor]:
-    """Cheaper than the final figures, and so under other names: from a part of the split, and the mean of z."""
+def _validation_point(
+    model: Model, data: Dataset, design: Design, seeds: Seeds, loop: Loop
+) -> tuple[dict[str, Tensor], Posterior, Tensor]:
+    """The curve's point, with the posterior and each member's mean misfit.
+
+    Its figures are cheaper than the final ones, and so have other names: of a part of the split, and the mean of z.
+    """
     split = data.val.head(CURVE_EXAMPLES)
-    x = loop.tensor(split.x).flatten(1)
-    posterior = model.encode(x.to(loop.dtype).expand(len(model.noisy), -1, -1).contiguous())
+    x = loop.tensor(split.x)
+    targets = loop.tensor(flat_rows(split.x) if design.task == "reconstruct" else split.y)
+    posterior = posteriors(model, x, dtype=loop.dtype)
     outputs = model.decode(posterior, None, loop.dtype)[:, 0]
-    rate = (posterior.rate().mean(1) / math.log(2)).where(model.noisy.flatten() > 0, math.nan)
+    point = {
+        "val_subset/rate_bits": (posterior.rate().mean(1) / math.log(2)).where(model.noisy.flatten() > 0, math.nan)
+    }
+    fit = misfit(design.task, outputs, targets, model.image).mean(1)
     if design.task == "reconstruct":
-        fit = {"val_subset/distortion_mean_z_bits": distortion(outputs, x, model.image).mean(1) / math.log(2)}
+        point["val_subset/distortion_mean_z_bits"] = fit / math.log(2)
+    elif design.task == "regress":
+        point["val_subset/error_mean_z"] = 2 * fit / targets.var(correction=0)
     else:
-        fit = {"val_subset/error_mean_z": (outputs.argmax(-1) != loop.tensor(split.y)).float().mean(1)}
-    return {"val_subset/rate_bits": rate, **fit}
+        point["val_subset/error_mean_z"] = (outputs.argmax(-1) != targets).float().mean(1)
+    if design.keep == "best" and model.any_noisy:
+        outputs = model.decode(posterior, seeds.normal("stopping", 0, STOPPING_SAMPLES, len(x), model.size), loop.dtype)
+        fit = misfit(design.task, outputs, targets, model.image).mean((1, 2))
+    return point, posterior, fit

@@ -1,6 +1,5 @@
 """Every kind of view behind one interface, and one record for each."""
 
-import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,11 @@ import torch
 from torch import Generator, Tensor
 
 from pipeline.data.dataset import Dataset
+from pipeline.data.pixels import floats, is_large
+from pipeline.data.settings import SMALL_SIDE
 from pipeline.errors import UserError
+from pipeline.pack.random import seeded_globals
+from pipeline.user_code import users_errors
 from pipeline.views import augment, known, scenes, splits
 from pipeline.views.settings import ChannelSplit, Custom, Shared
 
@@ -26,7 +29,7 @@ class Views:
 
     draw: Callable[[Tensor, Generator], Pair]
     whole: Callable[[Tensor, Generator], tuple[Tensor, ...]]  # what the probe's encoders see: one input for each
-    tasks: Callable[[Tensor, Generator], dict[str, Tensor]] = lambda x, generator: {}  # labels that `whole` drew
+    tasks: Callable[[Tensor, Generator], dict[str, Tensor]] | None = None  # labels that `whole` drew
     true_bits: float | None = None  # I(v1;v2), where it is known
 
 
@@ -57,6 +60,11 @@ class Family:
     keeps_rows: bool = True  # both views in a row are of that row's example, and so have its label
     patience: int = 1  # it trains for this many times the steps, at that much lower a rate
     splits_channels_of: str = ""  # colour or series
+
+    @property
+    def draws_pictures(self) -> bool:
+        """Whether its views of a picture are pictures of the same channels, which a pretrained model can read."""
+        return self.keeps_rows and not self.standardises
 
     def statistics(self, setting: Any, train: Tensor) -> dict[str, Tensor]:
         """What `prepare` needs to know of the training split."""
@@ -112,7 +120,12 @@ def _in_space(x: Tensor, split: ChannelSplit) -> Tensor:
 
 
 IMAGES = Need("images", lambda data: data.kind == "image")
-COLOURS = Need("colour images", lambda data: data.kind == "image" and data.shape[0] == 3)
+# These families convert every example in advance, or read it flat.
+SMALL = Need(
+    f"images of at most {SMALL_SIDE} pixels a side", lambda data: data.kind == "image" and not is_large(data.shape)
+)
+COLOURS = Need(f"colour {SMALL.words}", lambda data: SMALL.is_met(data) and data.shape[0] == 3)
+CLASSES = Need("classes, and no large images", lambda data: data.task == "classify" and not is_large(data.shape))
 SERIES = Need("series", lambda data: data.kind == "series")
 CHANNELS = Need(
     f"series of 2 to {MAX_LEARNED_CHANNELS} channels",
@@ -129,8 +142,8 @@ FAMILIES = {
     "jitter": Family(partial(_two_draws, augment.jitter), IMAGES, "coloured"),
     "noise": Family(partial(_two_draws, augment.noise)),
     "patch": Family(_apart, IMAGES),
-    "frequency": Family(_halves, IMAGES, convert=splits.bands, standardises=True),
-    "known": Family(_known, instrument=True, keeps_rows=False),
+    "frequency": Family(_halves, SMALL, convert=splits.bands, standardises=True),
+    "known": Family(_known, CLASSES, instrument=True, keeps_rows=False),
     "windows": Family(_apart, SERIES, "regimes"),
     "mask": Family(partial(_two_draws, augment.mask), TABLE),
     "columns": Family(_halves, TABLE, convert=splits.columns),
@@ -151,20 +164,12 @@ def family_of(name: str, custom: Custom | None) -> Family:
 
 def _custom(custom: Custom, setting: Any, examples: Examples) -> Views:
     """The user's function maps (batch, setting, generator) to two views."""
-    make, example = custom.function.load(), examples.x[:8]
+    make, example = custom.function.load(), floats(examples.x[:8])
 
     def draw(x: Tensor, generator: Generator) -> Pair:
         # The copy lets the function work in place; the seeds cover its use of the global generators.
-        states = np.random.get_state(), random.getstate()
-        with torch.random.fork_rng(range(torch.cuda.device_count()) if x.is_cuda else []):
-            torch.manual_seed(generator.initial_seed() + 1)
-            np.random.seed(generator.initial_seed())
-            random.seed(generator.initial_seed())
-            try:
-                pair = make(x.clone(), setting, generator)
-            finally:
-                np.random.set_state(states[0])
-                random.setstate(states[1])
+        with seeded_globals(generator.initial_seed() + 1, x.device), users_errors(str(custom.function)):
+            pair = make(x.clone(), setting, generator)
         if not (isinstance(pair, tuple | list) and len(pair) == 2 and all(_is_batch(view, x) for view in pair)):
             raise UserError(
                 f"{custom.function} must return two tensors, each with a row for every example of the batch"

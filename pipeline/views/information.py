@@ -22,13 +22,13 @@ def add_information(
     sizes = {name: len(source.labels[name]) for name in ("val", "test")}
     pairs = min(most_pairs, *sizes.values())
 
+    def codes_and_evidence(*views: Tensor) -> list[Tensor]:
+        features = encoders(*views)
+        return [*encoders.codes(features), *(meter(views, features) if meter else [])]
+
     def read(split: str, examples: int) -> list[Tensor]:
-        """The two codes, and then the meter's evidence."""
-        blocks = []
-        for start in range(0, examples - pairs + 1, pairs):
-            views = source.stacked("draw", split, slice(start, start + pairs), start)
-            features = encoders(*views)
-            blocks.append([*encoders.codes(features), *(meter(views, features) if meter else [])])
+        starts = range(0, examples - pairs + 1, pairs)
+        blocks = [source.read(codes_and_evidence, "draw", split, start + pairs, start) for start in starts]
         return [torch.cat(part, 1) for part in zip(*blocks)]
 
     val_first, val_second, *val_evidence = read("val", pairs)

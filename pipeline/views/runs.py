@@ -3,18 +3,22 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pipeline.data.dataset import SPLITS, Dataset
+from pipeline.data.pixels import coarse_shape, flat
 from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop
+from pipeline.pack.modules import Modules, member_tensors
 from pipeline.pack.random import Batches, Seeds, take
 from pipeline.run import Result, Run
-from pipeline.views.encoders import Encoders
+from pipeline.views.embedded import PAIRED, with_views_embedded
+from pipeline.views.encoders import LAYERS, Encoders
 from pipeline.views.families import family_of
 from pipeline.views.generator import learn_views
 from pipeline.views.information import add_information
 from pipeline.views.probe import probe
+from pipeline.views.rank import RANKED_EXAMPLES, blind_score, effective_rank
 from pipeline.views.settings import Design, Member, probe_outcome
 from pipeline.views.source import HELD_OUT, Source
 from pipeline.views.train import Meter, train
@@ -23,47 +27,65 @@ PICTURES = 4
 
 
 def compute(data: Dataset, runs: Sequence[Run[Design, Member]], loop: Loop) -> list[Result]:
-    design = runs[0].shared
+    """A run starts from a module for each side of a conv or own encoder, and then from its frozen model, if any."""
+    design, sides = runs[0].shared, list(zip(*(run.starts for run in runs)))
     loop.use_precision(design.precision)
     settings, seeds = ([run.own.setting for run in runs], Seeds([run.own.seed for run in runs], loop.device))
     family = family_of(design.family, design.custom)
-    source = Source(data, family, settings, seeds, loop)
-    labels = source.labels["train"]
-    weights: dict[str, Tensor] = {}
+    source = shown = Source(data, family, settings, seeds, loop)
+    if data.train.embedded is not None:
+        views, backbone = (None, None) if design.family == "control" else (shown.views["train"][0], sides.pop()[0])
+        source = Source(with_views_embedded(data, views, backbone, loop), PAIRED, settings, seeds, loop)
+    labels, trained = source.labels["train"], nn.ModuleDict()
     if design.generator_steps:
         objectives = [setting.objective for setting in settings]
         made = learn_views(
-            source.examples["train"], labels[: design.labels], len(data.classes), objectives, seeds, design, loop
+            source.examples["train"], labels[: design.labels], source.classes, objectives, seeds, design, loop
         )
         source.examples = {name: made.frozen(examples) for name, examples in source.examples.items()}
-        weights |= made.state_dict(prefix="generator.")
+        trained["generator"] = made
 
     shapes = [view.shape[2:] for view in source.stacked("whole", "train", slice(2))]
-    encoders, meter = Encoders(seeds, "encoder", shapes, design), None
-    if family.keeps_rows and not design.raw_input:
-        meter = Meter(seeds, shapes, design.hidden, labels.bincount(minlength=len(data.classes)) / len(labels))
+    modules = [(Modules(starts, loop.device, design.batch), starts[0].profile.features) for starts in sides]
+    inputs = [(1,)] if design.raw_input else shapes  # that control has no use for weights
+    trained["encoders"] = encoders = Encoders(seeds, "encoder", inputs, design, LAYERS[design.encoder], modules)
+    meter = None
+    if family.keeps_rows and not design.raw_input and data.task != "none":
+        meter = Meter(seeds, shapes, encoders.sizes, labels.bincount(minlength=source.classes) / len(labels))
     batches = Batches(seeds, len(labels), design.batch)
 
     def batch(step: int) -> tuple[list[Tensor], Tensor]:
         return source.stacked("draw", "train", batches[step], step, loop.dtype), take(labels, batches[step])
 
     train(encoders, meter, batch, design, loop)
+    encode = (lambda x: [flat(x, 2)]) if design.raw_input else encoders.eval()
     with torch.no_grad():
         results = [Result({}, diverged=not finite) for finite in finite_members(*encoders.parameters())]
-        _add_probes(results, (lambda x: [x.flatten(2)]) if design.raw_input else encoders, source, design)
+        if data.task != "none":
+            _add_probes(results, encode, source, design)
+        if not family.instrument:
+            ranks = effective_rank(torch.cat(source.read(encode, "whole", "train", RANKED_EXAMPLES), 2))
+            for result, rank in zip(results, ranks.tolist()):
+                result.metrics["effective_rank"] = rank
         if not design.raw_input:
             add_information(results, encoders, meter, source, design.pairs, paired=design.family != "control")
-        first, second = source.stacked("draw", "train", slice(design.batch))
-    weights |= encoders.state_dict(prefix="encoders.")
+        first, second = shown.stacked("draw", "train", slice(min(design.batch, shown.chunk)))
     for index, (result, views, setting) in enumerate(zip(results, source.views["test"], settings)):
-        arrays = {"first": first[index, :PICTURES], "second": second[index, :PICTURES]}
+        arrays = {"first": _shown(first[index]), "second": _shown(second[index])}
         if design.final:
-            arrays |= {name: weight[index : index + 1] for name, weight in weights.items()} | source.statistics[setting]
+            arrays |= member_tensors(trained, index) | source.statistics[setting]
+            result.tables["shapes"] = [{"shape": list(shape)} for shape in shapes]
         result.arrays |= {name: array.cpu().numpy() for name, array in arrays.items()}
+        if {"effective_rank", "val_mi_bits"} <= (found := result.metrics).keys():
+            found["blind_score"] = blind_score(found["effective_rank"], found["val_mi_bits"], found["cap_bits"])
         result.metrics["identical"] = torch.equal(first[index], second[index])
         if views.true_bits is not None:
             result.metrics["true_bits"] = views.true_bits
     return results
+
+
+def _shown(views: Tensor) -> Tensor:
+    return flat(views[:PICTURES]).unflatten(1, coarse_shape(views.shape[1:]))
 
 
 def _add_probes(results: list[Result], encode: Callable[..., list[Tensor]], source: Source, design: Design) -> None:
@@ -71,10 +93,11 @@ def _add_probes(results: list[Result], encode: Callable[..., list[Tensor]], sour
     sizes = dict(zip(SPLITS, (most, min(design.validation_labels, HELD_OUT), HELD_OUT)))
     features, tasks = [], []
     for name, size in sizes.items():
-        features.append(torch.cat(encode(*source.stacked("whole", name, slice(size))), 2))
-        drawn = source.each("tasks", name, slice(size))
-        classes = source.labels[name][:size].expand(len(results), -1)
-        tasks.append({"class": classes} | {task: torch.stack([member[task] for member in drawn]) for task in drawn[0]})
+        features.append(torch.cat(source.read(encode, "whole", name, size), 2))
+        tasks.append({"class": source.targets[name][:size].expand(len(results), -1)})
+        if source.views[name][0].tasks:
+            drawn = source.each("tasks", name, slice(size))
+            tasks[-1] |= {task: torch.stack([member[task] for member in drawn]) for task in drawn[0]}
     for task in tasks[0]:
         for count in sorted({most, *(count for count in design.label_counts if count < most)}):
             on_val, on_test = probe(features, [split[task] for split in tasks], count)

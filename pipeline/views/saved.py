@@ -9,24 +9,46 @@ import torch
 from torch import Generator, Tensor, nn
 
 from pipeline.data.dataset import Dataset
-from pipeline.data.mismatch import as_in_training
+from pipeline.data.mismatch import Preparer
+from pipeline.data.pixels import CHUNK_VALUES
 from pipeline.deferred import Code
 from pipeline.errors import UserError
 from pipeline.model_files import model_bytes, read_model
+from pipeline.pack.modules import set_tensors
 from pipeline.pack.random import Seeds
+from pipeline.pack.saved import module_record, module_weights, rebuilt
+from pipeline.run import Finished
 from pipeline.settings import parse, plain
-from pipeline.views.encoders import Encoders
+from pipeline.views.encoders import LAYERS, Encoders
 from pipeline.views.families import Examples, Family, Pair, Views, family_of
 from pipeline.views.generator import ViewGenerator
-from pipeline.views.settings import Custom, Design, Families, Member, Training
+from pipeline.views.settings import Custom, Families, Training
 
-CHUNK = 1000  # examples that are encoded at once
+CHUNK = 1000  # examples that are encoded at once, at most
+
+
+class Alone(nn.Module):
+    """A plain module as a pack of one."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.module(x[0]).unsqueeze(0)
 
 
 class ViewsModel(nn.Module):
     """`views` and `encode` take raw examples and give arrays. `draw` and a call take the tensors of `prepare`."""
 
-    def __init__(self, weights: Mapping[str, Tensor], about: Mapping[str, Any], function: Callable | None) -> None:
+    def __init__(
+        self,
+        weights: Mapping[str, Tensor],
+        about: Mapping[str, Any],
+        function: Callable | None,
+        encoder: Callable | None,
+        embed: Callable | None,
+    ) -> None:
         super().__init__()
         self.family: str = about["family"]
         self.setting: Any = about["setting"]
@@ -34,13 +56,22 @@ class ViewsModel(nn.Module):
         self.about, self._function, self._setting = about, function, self.setting
         if not about["function"]:
             (self._setting,) = getattr(parse(Families, {self.family: [self.setting]}), self.family)
+        self._prepared = Preparer(about["encoding"], embed)
+        self.backbone = self._prepared.embedder if about["views_before_backbone"] else None
 
-        one = Seeds([0])
-        self.encoders = Encoders(one, "", about["shapes"], Training(**about["training"]))
+        one, modules = Seeds([0]), []
+        for side, record in enumerate(about["modules"]):
+            modules.append((Alone(rebuilt(record, weights, _prefix(side), encoder)), record["features"]))
+        self.encoders = Encoders(one, "", about["shapes"], Training(**about["training"]), about["layers"], modules)
         self.generator = ViewGenerator(one, about["shape"][0]) if "generator.turn" in weights else None
         for name in weights.keys() & {"mean", "matrix"}:
             self.register_buffer(name, weights[name])
-        self.load_state_dict(weights)
+        set_tensors(self, weights)
+
+    @property
+    def modules_of_sides(self) -> list[nn.Module]:
+        """The trained convolutions or modules of your own: one, or one for each view."""
+        return [first.get_submodule("module") for first in self.encoders.firsts]
 
     def views(self, raw: Any, seed: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Two views of each example, from a DataFrame, an array, or the path of a file or folder like the study's."""
@@ -50,12 +81,15 @@ class ViewsModel(nn.Module):
     @torch.no_grad()
     def encode(self, raw: Any) -> np.ndarray:
         """The features that the study's probe read."""
-        return torch.cat([self(part) for part in self.prepare(raw).split(CHUNK)]).cpu().numpy()
+        x = self.prepare(raw)
+        chunk = max(1, min(CHUNK, CHUNK_VALUES // x.shape[1:].numel()))
+        return torch.cat([self(part) for part in x.split(chunk)]).cpu().numpy()
 
     @torch.no_grad()
     def prepare(self, raw: Any) -> Tensor:
         """All that is done once for each example: scaling, and a family's colour space or learned map."""
-        x = torch.from_numpy(as_in_training(self.about["encoding"], raw)).to(next(self.parameters()).device)
+        x = self._prepared(raw) if self.backbone is None else self._prepared.pictures(raw)
+        x = x.to(next(self.parameters()).device)
         x = self._family.prepare(x, self._setting, dict(self.named_buffers(recurse=False)))
         return x if self.generator is None else self.generator.frozen([x])[0]
 
@@ -68,6 +102,10 @@ class ViewsModel(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Features of prepared examples."""
+        if self.backbone is not None:
+            from pipeline.data.embedding import standardised
+
+            return self.encoders(standardised(self.about["encoding"], self.backbone(x)).unsqueeze(0))[0].squeeze(0)
         whole_example = self.about["function"] and len(self.about["shapes"]) == 1
         seen = (x,) if whole_example else self._views(x).whole(x, Generator(x.device).manual_seed(0))
         return torch.cat(self.encoders(*(view.unsqueeze(0) for view in seen)), 2).squeeze(0)
@@ -90,24 +128,34 @@ class ViewsModel(nn.Module):
         )
 
 
-def serialise(
-    arrays: Mapping[str, np.ndarray], design: Design, member: Member, data: Dataset, recommended: bool
-) -> bytes:
-    """From the arrays of a final run."""
-    sides = ("first", "second") if "encoders.heads.1.weight" in arrays else ("first",)
+def _prefix(side: int) -> str:
+    return f"encoders.firsts.{side}.module."
+
+
+def serialise(final: Finished, data: Dataset, recommended: bool) -> bytes:
+    design, shapes = final.run.shared, [row["shape"] for row in final.result.tables["shapes"]]
+    starts = final.run.starts[: len(shapes)] if design.encoder != "mlp" else ()
     about = {
         "family": design.family,
-        "setting": plain(member.setting),
+        "setting": plain(final.run.own.setting),
         "function": design.custom and str(design.custom.function),
         "recommended": recommended,
-        "training": {name: getattr(design, name) for name in ("encoder", "hidden", "code", "temperature")},
-        "shapes": [arrays[side].shape[1:] for side in sides],
+        "training": {name: getattr(design, name) for name in ("hidden", "code", "temperature")},
+        "layers": LAYERS[design.encoder],
+        "modules": [module_record(start) | {"features": start.profile.features} for start in starts],
+        "shapes": shapes,
         "shape": data.shape,
         "encoding": data.encoding,
+        "views_before_backbone": data.train.embedded is not None,
     }
-    return model_bytes({name: array for name, array in arrays.items() if name not in ("first", "second")}, about)
+    weights = {name: array for name, array in final.arrays().items() if name not in ("first", "second")}
+    for side, start in enumerate(starts):
+        weights |= module_weights(start, weights, _prefix(side), _prefix(side))
+    return model_bytes(weights, about)
 
 
-def load(path: str | Path, function: Callable | None = None) -> ViewsModel:
-    """Opens results/views/model.safetensors. `function` is that of your own family, if the views are of one."""
-    return ViewsModel(*read_model(path, "family", "views model"), function).eval()
+def load(
+    path: str | Path, function: Callable | None = None, encoder: Callable | None = None, embed: Callable | None = None
+) -> ViewsModel:
+    """Opens results/views/model.safetensors. Give those of your own functions that made its views, encoder or data."""
+    return ViewsModel(*read_model(path, "family", "views model"), function, encoder, embed).eval()

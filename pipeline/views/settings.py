@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pipeline.deferred import Code
 from pipeline.settings import (
     Count,
+    Encoder,
     Grid,
     Name,
     Positive,
@@ -131,7 +132,6 @@ class Custom:
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    encoder: Literal["mlp", "conv"] = "mlp"
     hidden: Width = 256
     code: Annotated[int, between(1, 4096)] = 32
     steps: Count = 200
@@ -149,6 +149,7 @@ class Settings(Training):
     enabled: bool = True
     families: Families = DEFAULT_FAMILIES
     custom: dict[Name, Custom] = field(default_factory=dict)
+    encoder: Encoder = "auto"
     final_factor: Annotated[int, between(1, 1000)] = 12
     generator_steps: Count = 400
     generator_mi_weight: Strength = 0.2
@@ -164,12 +165,14 @@ class Design(Training):
 
     family: str
     precision: Precision
+    encoder: Literal["mlp", "conv", "own"] = "mlp"
     generator_steps: int = 0  # 0 for views that are not learned
     generator_mi_weight: float = 0.0
     raw_input: bool = False  # the control without any encoder
     final: bool = False  # the longer training of the chosen views, whose weights are kept
     custom: Custom | None = None  # with one setting, since views of two shapes cannot share a pack
     custom_code: str = ""  # its fingerprint
+    embedded_at: Any = None  # the one setting whose views pass a frozen model, once for all seeds
 
 
 @dataclass(frozen=True)

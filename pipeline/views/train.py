@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.data.pixels import coarse_shape, flat
 from pipeline.pack.adam import Adam
 from pipeline.pack.layers import MLP
 from pipeline.pack.loop import Loop, member_rows
@@ -26,12 +27,14 @@ class Meter(nn.Module):
     It reads the view and the encoder's features of it, and sends no gradient back, so its labels reach no encoder.
     """
 
-    def __init__(self, seeds: Seeds, shapes: Sequence[Sequence[int]], hidden: int, class_shares: Tensor) -> None:
+    def __init__(
+        self, seeds: Seeds, shapes: Sequence[Sequence[int]], sizes: Sequence[int], class_shares: Tensor
+    ) -> None:
         super().__init__()
         self.log_prior = class_shares.log()
         self.classifiers = nn.ModuleList(
-            MLP(seeds, f"meter{side}", [math.prod(shape) + hidden, METER_HIDDEN, len(class_shares)])
-            for side, shape in enumerate(shapes)
+            MLP(seeds, f"meter{side}", [math.prod(coarse_shape(shape)) + size, METER_HIDDEN, len(class_shares)])
+            for side, (shape, size) in enumerate(zip(shapes, sizes))
         )
 
     def forward(self, views: Sequence[Tensor], features: Sequence[Tensor]) -> list[Tensor]:
@@ -39,7 +42,7 @@ class Meter(nn.Module):
         evidence = []
         for classifier, view, found in zip(self.classifiers, views, features):
             unit_scale = functional.rms_norm(found.detach(), found.shape[-1:], eps=1e-6)
-            evidence.append(classifier(torch.cat([view.flatten(2), FEATURE_SCALE * unit_scale], 2)))
+            evidence.append(classifier(torch.cat([flat(view, 2), FEATURE_SCALE * unit_scale], 2)))
         return evidence
 
     def nats(self, evidence: Tensor, y: Tensor) -> Tensor:
@@ -62,6 +65,7 @@ def train(
     """`batch(step)` gives the two views, each of (members, batch, ...), and their labels. A control's encoders stay."""
     is_control = design.family == "control"
     trained = nn.ModuleList(filter(None, [None if is_control else encoders, meter]))
+    encoders.train(not is_control)
     if not trained:
         return
     optimiser = Adam(trained.parameters())

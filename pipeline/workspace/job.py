@@ -11,7 +11,7 @@ from pathlib import Path
 import ray
 
 from pipeline.files import read_json
-from pipeline.layout import METRICS, REPORTS, RESULTS, home, store_folder
+from pipeline.layout import METRICS, PLANS, REPORTS, RESULTS, home, store_folder
 from pipeline.studies import STUDIES
 from pipeline.sweep.store import Store
 
@@ -23,7 +23,7 @@ def main(job: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(".", folder, dirs_exist_ok=True)  # Ray shares the uploaded folder between equal jobs
         os.chdir(folder)
-        os.environ["PYTHONPATH"] = folder
+        os.environ.update(PYTHONPATH=folder, INFOSWEEP_PLANS=str(PLANS))
         with ray.init("auto", logging_level="ERROR") as context:
             logs = Path(context.address_info["session_dir"]) / "logs"
         # Side by side, each study takes up the workers that the end of another leaves idle.

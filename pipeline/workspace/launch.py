@@ -1,7 +1,6 @@
 """`infosweep launch`: submits the pipeline as a Ray job, follows it, and brings its results home."""
 
 import asyncio
-import itertools
 import logging
 import os
 import shutil
@@ -14,15 +13,17 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from pipeline.data.prepared import Prepared
 from pipeline.errors import UserError
 from pipeline.files import read_json, write_json
-from pipeline.layout import PREPARED, REPORTS, home, require_workspace, state, store_folder
+from pipeline.layout import PLANS, PREPARED, REPORTS, home, require_workspace, state, store_folder
 from pipeline.studies import STUDIES
 from pipeline.sweep import connection, shipping
 from pipeline.sweep.store import Store
 from pipeline.tracking import delivery
 from pipeline.workspace import params
 from pipeline.workspace.outputs import drafting, publish, stage_files
+from pipeline.workspace.own_runs import own_runs
 
 MAX_UPLOAD = 500 * 2**20  # Ray's limit on a job's folder
 
@@ -91,8 +92,12 @@ def _submit(client: Any) -> str:
     job = f"infosweep-{uuid.uuid4().hex[:12]}"
     with tempfile.TemporaryDirectory() as name:
         upload = Path(name)
-        functions = [STUDIES[study].user_code(own).values() for study, own in params.load().studies.items()]
-        shipping.copy_code(upload, shipping.user_files(itertools.chain(*functions)))
+        settings = params.load()
+        shipping.copy_code(upload, shipping.user_files(settings.codes().values()))
+        (upload / PLANS).mkdir()
+        for study in STUDIES:
+            if runs := own_runs(study, settings, Prepared.read(PREPARED, settings.data.embed)):
+                (upload / PLANS / study).write_bytes(shipping.sent(runs))
         shutil.copy("params.yaml", upload)
         shutil.copytree("stages", upload / "stages")
         (upload / PREPARED).mkdir(parents=True)

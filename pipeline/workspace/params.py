@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.data.settings import DataSettings
+from pipeline.deferred import Code
 from pipeline.errors import UserError
 from pipeline.report.settings import ReportSettings
-from pipeline.settings import Common, check_names, parse, plain
+from pipeline.settings import Common, check_names, codes_in, parse, plain
 from pipeline.studies import STUDIES
 from pipeline.study import check_size
 from pipeline.sweep.settings import Cluster
@@ -25,6 +26,10 @@ class Params:
     cluster: Cluster
     report: ReportSettings
     studies: Mapping[str, Any]
+
+    def codes(self) -> dict[str, Code]:
+        """The user's functions, by their keys."""
+        return codes_in({"data": self.data, **self.studies})
 
 
 def defaults() -> dict[str, Any]:

@@ -40,6 +40,7 @@ ei:
     mnist: { steps: 5000, checkpoints: 4, activations: [sigmoid] }
     mnist-shallow: { activations: [] }
     mnist-deep: { steps: 2000, checkpoints: 2 }
+    own: { steps: 300, checkpoints: 3 }
   tolerance: 0.05
   edge: { bins: [8], points: 161 }
   manifold: { points: 7 }
