@@ -108,7 +108,7 @@ ei:
     mnist-shallow: { data: mnist, hidden: [6], steps: 100000, initial_scale: 4.0 }
     mnist-deep: { data: mnist, hidden: [6, 6, 6, 6, 6], steps: 100000, initial_scale: 4.0 }
     # On your own data. Here every key is shown. model is as vib.encoder, and the other autos are Adam's way: see docs/ei.md
-    own: { data: own, model: auto, hidden: [8, 8], activations: [tanh], bias: auto, loss: auto, optimiser: auto, learning_rate: auto, steps: auto, batch: 50, checkpoints: 10, initial_scale: 1.0, control: true }
+    own: { data: own, model: auto, hidden: auto, activations: [tanh], bias: auto, loss: auto, optimiser: auto, learning_rate: auto, steps: auto, batch: 50, checkpoints: 10, initial_scale: 1.0, control: true }
   spacing: geometric # of the checkpoints. Or quadratic, or linear
   examples: 25000 # of the training split, at most
   learning_rate: 0.01 # of SGD

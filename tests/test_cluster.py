@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -11,12 +12,16 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import jsonschema
+import numpy as np
 import pandas as pd
 import pytest
+import torch
 from ruamel.yaml import YAML
+from safetensors.torch import save_file
+from sklearn.datasets import load_digits
 from test_faults import FAMILY, MANY_PACKS
 from test_outputs import add_files, files_are_whole
-from workspaces import ROOT, VIB_ONLY, Workspace, free_port, wait_until
+from workspaces import ROOT, VIB_ONLY, Workspace, free_port, stages_run, wait_until
 
 from pipeline.sweep.connection import QUIET
 
@@ -86,6 +91,65 @@ def test_a_launched_job_returns_its_pdf(cluster):
     study.run(*launch, "--detach", **cluster.env)
     assert "Stopped infosweep-" in study.run(*launch, "--stop", **cluster.env).stdout
     assert not (study.path / ".infosweep/launch.json").exists()
+
+
+OWN_MODELS = """
+from safetensors.torch import load_file
+from kinds import Recurrent, Transformer, cnn
+
+
+def pretrained(shape):
+    module = cnn(shape)
+    module[0].load_state_dict(load_file("first.safetensors"))
+    return module
+"""
+
+
+def with_own_models(folder, vib, views, ei, *assignments):
+    """A workspace on scikit-learn's digits, whose models lie in two files and read a third."""
+    digits = load_digits()
+    np.savez(data := folder.with_suffix(".npz"), x=digits.images, y=digits.target)
+    network = f"ei.networks={{mine: {{model: 'models.py:{ei}', steps: 300, checkpoints: 2}}}}"
+    encoders = (
+        f"vib.encoder=models.py:{vib}",
+        f"views.encoder=models.py:{views}",
+        "views.families={augment: [0.1, 0.3]}",
+    )
+    study = Workspace.init(folder, *encoders, network, "ei.tolerance=0.2", *assignments, options=("--data", data))
+    shutil.copy(ROOT / "benchmarks/own_models.py", study.path / "kinds.py")
+    (study.path / "models.py").write_text(OWN_MODELS)
+    save_file(torch.nn.Conv2d(1, 8, 3).state_dict(), study.path / "first.safetensors")
+    return study
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "way, models",
+    [
+        ("joined", ("pretrained", "Transformer", "Recurrent")),
+        ("launched", ("Recurrent", "pretrained", "Transformer")),
+        ("joined again", ("Transformer", "Recurrent", "pretrained")),
+    ],
+)
+def test_own_models_reach_workers_that_cannot_see_their_files(cluster, way, models):
+    address = [] if way == "launched" else [f"cluster.address={cluster.address}"]
+    study = with_own_models(cluster.drivers / way, *models, "cluster.gpus_per_pack=1", *address)
+    if way == "launched":
+        study.run("infosweep", "launch", "--address", cluster.dashboard, **cluster.env)
+        assert study.repro().stdout.count(" 0 to compute") == 4
+    else:
+        study.repro(**cluster.env)
+    study.assert_whole("vib", "views", "ei")
+    assert (study.path / "reports/report.pdf").exists() and study.table("vib/runs")["node"].nunique() == 2
+    assert study.table("vib")["test_error"].min() < 0.2 and study.table("ei")["test_accuracy"].max() > 0.7
+    if way == "joined":
+        assert stages_run(study.repro().stdout) == ["check"]
+        save_file(torch.nn.Conv2d(1, 8, 3).state_dict(), study.path / "first.safetensors")
+        output = study.repro("vib", "views", **cluster.env).stdout
+        assert stages_run(output) == ["check", "vib"] and "1 in the store" in output  # the linear model
+        (study.path / "kinds.py").write_text((study.path / "kinds.py").read_text().replace("[:, -1]", "[:, 99]"))
+        failed = study.repro("vib", check=False, **cluster.env)
+        assert "kinds.py, line" in failed.stderr and "to compute" not in failed.stdout
 
 
 @pytest.mark.faults

@@ -71,7 +71,7 @@ def fetch(name: str, revision: str | None = None) -> tuple[Path, str | None]:
     """The model's folder, and its commit if it is of the hub."""
     if located(name).is_dir():
         return located(name), None
-    with _explained(name):
+    with _explained(name, quiet=revision is not None):  # the first time, there may be a download to show
         from huggingface_hub import snapshot_download
 
         folder = Path(snapshot_download(name, revision=revision, allow_patterns=FETCHED))
@@ -107,7 +107,7 @@ def open_backbone(name: str, folder: Path, for_text: bool) -> PictureBackbone | 
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explained(name: str, quiet: bool = True) -> Iterator[None]:
     """With the libraries' own chatter held back."""
     try:
         from huggingface_hub.errors import HFValidationError
@@ -116,8 +116,10 @@ def _explained(name: str) -> Iterator[None]:
         raise UserError(
             'data.embed needs the extra `pretrained`: pip install "/path/to/infosweep[pretrained]"'
         ) from None
-    verbosity = logging.get_verbosity()
+    verbosity, hides_bars = logging.get_verbosity(), quiet and logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
+    if hides_bars:
+        logging.disable_progress_bar()
     try:
         yield
     except UserError:
@@ -128,3 +130,5 @@ def _explained(name: str) -> Iterator[None]:
         raise UserError(f"data.embed: {name} cannot be loaded: {error}") from None
     finally:
         logging.set_verbosity(verbosity)
+        if hides_bars:
+            logging.enable_progress_bar()

@@ -23,7 +23,7 @@ STUDY = Study(
     "ei",
     "How does each layer's causal structure change in training?",
     Settings,
-    plan=Code("pipeline.ei.study:plan"),
+    plan=Code("pipeline.ei.plan:plan"),
     compute=Code("pipeline.ei.runs:compute"),
     summarise=Code("pipeline.ei.study:summarise"),
     section=Code("pipeline.report.ei:section"),

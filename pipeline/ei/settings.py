@@ -22,7 +22,6 @@ def ablation_outcome(ranking: str, share: float | None = None) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    hidden: Widths = (6, 6, 6)
     batch: Count = 50
     checkpoints: SmallCount = 16
     initial_scale: Positive = 1.0
@@ -34,6 +33,7 @@ class Network(Training):
 
     data: Literal["auto", "iris", "mnist", "small", "own"] = "auto"
     model: Encoder = "auto"
+    hidden: Widths | Auto = "auto"
     steps: Count | Auto = "auto"
     bias: bool | Auto = "auto"
     loss: Loss | Auto = "auto"
@@ -61,10 +61,12 @@ NETWORKS = {
         activations=("sigmoid", "tanh", "relu"),
         control=True,
     ),
-    "mnist": Network(data="mnist", steps=100_000, activations=("sigmoid", "tanh", "relu"), control=True),
+    "mnist": Network(
+        data="mnist", hidden=(6, 6, 6), steps=100_000, activations=("sigmoid", "tanh", "relu"), control=True
+    ),
     "mnist-shallow": Network(data="mnist", hidden=(6,), steps=100_000, initial_scale=4.0),
     "mnist-deep": Network(data="mnist", hidden=(6, 6, 6, 6, 6), steps=100_000, initial_scale=4.0),
-    "own": Network(data="own", hidden=(8, 8), checkpoints=10, activations=("tanh",), control=True),
+    "own": Network(data="own", checkpoints=10, activations=("tanh",), control=True),
 }
 
 
@@ -108,6 +110,7 @@ class Design(Training, Protocol):
     """What the networks of a pack share."""
 
     activation: str  # own, for the user's module
+    hidden: tuple[int, ...]
     steps: int
     method: "Method | None" = None  # None for the paper's
 

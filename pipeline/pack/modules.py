@@ -6,6 +6,7 @@ a seed in one call, through `vmap`. Those draw the same dropout masks, as each w
 """
 
 import copy
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -17,12 +18,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from pipeline.pack.mappable import Mappable
 from pipeline.pack.random import draw_seed, seeded_globals
 
 # Of an operation's tensors, up to which calling it costs more than its work, so that vmap pays.
 MAPPED_BYTES = {"cpu": 200_000, "cuda": 20_000_000}
-EVALUATED_BYTES = 2**26  # of one call in eval mode
+EVALUATED_BYTES = 2**25  # of one call in eval mode
 WEIGHT_COPIES = 7  # its own, two of its gradient, Adam's two, and a running average with its best state
+MAPPED_COPIES = 2  # of the activations, as vmap reorders them for grouped kernels
 OPERATION_SECONDS, BYTE_SECONDS = 3e-5, 1e-9  # rough costs on one core, by which packs are balanced
 
 
@@ -43,7 +46,8 @@ class Profile:
         return self.vmaps and self._step_bytes(batch) <= MAPPED_BYTES[device] * self.operations
 
     def memory(self, batch: int) -> float:
-        return WEIGHT_COPIES * self.weight_bytes + 3 * self.frozen_bytes + batch * self.example_bytes
+        held = (MAPPED_COPIES if self.maps(batch) else 1) * batch * self.example_bytes
+        return WEIGHT_COPIES * self.weight_bytes + 3 * self.frozen_bytes + held
 
     def seconds(self, batch: int) -> tuple[float, float]:
         """Of a step: for each member, and for a pack."""
@@ -112,6 +116,7 @@ class Modules(nn.Module):
         self.still = [p for shell in self.shells.values() if shell.training for p in shell.modules() if not p.training]
 
         first, members = self.shells[starts[0]], [tensors_of(self.shells[start]) for start in starts]
+        self.recurrent = any(isinstance(part, nn.RNNBase) for part in first.modules())
         self.weight_names = [name for name, weight in first.named_parameters() if weight.requires_grad]
         self.buffer_names = [name for name, _ in first.named_buffers()]
 
@@ -127,7 +132,9 @@ class Modules(nn.Module):
         """In the dtype of `x`, in which the products run if the module allows it."""
         low = x.dtype != torch.float32 and self.profile.autocasts
         self.calls += self.training
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=low):
+        # cuDNN would move a recurrent layer's weights out of the stacks, and gives it no gradient in eval mode.
+        kernels = torch.backends.cudnn.flags(enabled=False) if x.is_cuda and self.recurrent else nullcontext()
+        with kernels, torch.autocast(x.device.type, torch.bfloat16, enabled=low):
             features = list(self._training(x) if self.training else self._evaluating(x))
         return (features[0] if len(features) == 1 else torch.cat(features)).to(x.dtype)
 
@@ -163,25 +170,26 @@ class Modules(nn.Module):
         spans = self.spans if self.maps else [slice(number, number + 1) for number in range(len(x))]
         for span, tensors in zip(spans, self._shares(spans)):
             start, examples = self.starts[span.start], x[span]
-            call = partial(self._call, self.shells[start])
             with seeded_globals(draw_seed(start.seed, "module", self.calls), x.device):
                 if len(examples) == 1:
-                    features = call({name: part.squeeze(0) for name, part in tensors.items()}, examples[0])[None]
+                    features = self._call(
+                        self.shells[start], {n: t.squeeze(0) for n, t in tensors.items()}, examples[0]
+                    )[None]
                 else:
-                    mapped = torch.vmap(call, (0, None if self.alike else 0), randomness="same")
-                    with sdpa_kernel(SDPBackend.MATH):  # the fused kernels have no rule for vmap
+                    mapped = torch.vmap(
+                        partial(self._call, self.shells[start]), (0, None if self.alike else 0), randomness="same"
+                    )
+                    with sdpa_kernel(SDPBackend.MATH), Mappable():  # fused attention has no rule for vmap
                         features = mapped(tensors, examples[0] if self.alike else examples)
             yield features
 
     def _evaluating(self, x: Tensor) -> Iterator[Tensor]:
-        chunk = max(2, EVALUATED_BYTES // max(1, self.profile.example_bytes))
-        # cuDNN gives a recurrent layer no gradient in eval mode, and attacks need one.
-        with torch.backends.cudnn.flags(enabled=False) if x.is_cuda and x.requires_grad else nullcontext():
-            for number, (start, examples) in enumerate(zip(self.starts, x)):
-                tensors, parts = self.member(number), examples.tensor_split(max(1, len(examples) // chunk))
-                with seeded_globals(draw_seed(start.seed, "evaluated"), x.device):
-                    features = torch.cat([self._call(self.shells[start], tensors, part) for part in parts])
-                yield features[None]
+        chunk = max(4, EVALUATED_BYTES // max(1, self.profile.example_bytes))
+        for number, (start, examples) in enumerate(zip(self.starts, x)):
+            tensors, parts = self.member(number), examples.tensor_split(math.ceil(len(examples) / chunk))
+            with seeded_globals(draw_seed(start.seed, "evaluated"), x.device):
+                features = torch.cat([self._call(self.shells[start], tensors, part) for part in parts])
+            yield features[None]
 
     def _call(self, shell: nn.Module, tensors: dict[str, Tensor], x: Tensor) -> Tensor:
         after = dict(tensors)

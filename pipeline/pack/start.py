@@ -17,7 +17,7 @@ from pipeline.deferred import Code
 from pipeline.errors import UserError
 from pipeline.fingerprint import digest
 from pipeline.pack.modules import Modules, Order, Profile, Start, copy_of
-from pipeline.pack.random import draw_seed, seeded_globals
+from pipeline.pack.random import draw_seed, generator, seeded_globals
 from pipeline.user_code import PLAIN, fingerprint_of, tensor_digest, users_errors
 
 TRIED_EXAMPLES = 7  # no likely number of features, so that swapped axes show
@@ -96,17 +96,20 @@ def _profile(code: Code, module: nn.Module, example: Tensor) -> Profile:
             expected = _trial_step(tried, example, members=1)
         profile = replace(profile, example_bytes=kept.total // len(example), operations=kept.tensors)
 
-    def agrees(profile: Profile, dtype: torch.dtype, members: int) -> bool:
-        with suppress(Exception):  # whatever a faster way lacks, the plain one serves
-            found = _trial_step(replace(tried, profile=profile), example.to(dtype), members)
+    def agrees(profile: Profile, dtype: torch.dtype) -> bool:
+        """In each way that a pack may call it. Whatever a faster way lacks, the plain one serves."""
+        with suppress(Exception):
+            ways = ((1, False), (2, False), (2, True))
+            steps = [_trial_step(replace(tried, profile=profile), example.to(dtype), *way) for way in ways]
             if dtype != torch.float32:
-                return all(bool(part.isfinite().all()) for part in found)
-            return all(torch.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in zip(found, expected, strict=True))
+                return all(bool(part.isfinite().all()) for found in steps for part in found)
+            pairs = (pair for found in steps for pair in zip(found, expected, strict=True))
+            return all(torch.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in pairs)
         return False
 
-    if agrees(mapped := replace(profile, vmaps=True), torch.float32, 2):
+    if agrees(mapped := replace(profile, vmaps=True), torch.float32):
         profile = mapped
-    return replace(profile, autocasts=agrees(replace(profile, autocasts=True), torch.bfloat16, 2))
+    return replace(profile, autocasts=agrees(replace(profile, autocasts=True), torch.bfloat16))
 
 
 def _is_differentiable(module: nn.Module, example: Tensor) -> bool:
@@ -123,14 +126,17 @@ def _sizes(module: nn.Module) -> tuple[int, int]:
     return sum(tensor.nbytes for tensor in changing), sum(tensor.nbytes for tensor in frozen)
 
 
-def _trial_step(start: Start, example: Tensor, members: int) -> list[Tensor]:
-    """The last member's features and gradients."""
-    pack = Modules([start] * members, torch.device("cpu"), batch=1)
+def _trial_step(start: Start, example: Tensor, members: int, alike: bool = False) -> list[Tensor]:
+    """The last member's features in training and after it, and its gradients."""
+    pack, x = Modules([start] * members, torch.device("cpu"), 1, alike), example.expand(members, *example.shape)
     with torch.enable_grad():
-        features = pack(example.expand(members, *example.shape).clone())
+        features = pack(x)
         if features.requires_grad:
-            features.float().square().mean((1, 2)).sum().backward()
-    return [features[-1].detach(), *(weight.grad[-1] for weight in pack.parameters() if weight.grad is not None)]
+            mix = torch.randn(features.shape[1:], generator=generator(0, "trial"))
+            (features * mix).mean((1, 2)).sum().backward()
+    gradients = [weight.grad[-1] for weight in pack.parameters() if weight.grad is not None]
+    with torch.no_grad():
+        return [features[-1].detach(), pack.eval()(x)[-1], *gradients]
 
 
 def _check_independence(code: Code, module: nn.Module, example: Tensor) -> int:

@@ -9,7 +9,7 @@ from pipeline.ei.settings import Settings
 from pipeline.report import ei_claims as claims
 from pipeline.report.document import Drawings, Section
 from pipeline.report.ei_answer import answer, not_learned, watched_network
-from pipeline.report.ei_measures import final, final_layers
+from pipeline.report.ei_measures import final, final_layers, resolved
 from pipeline.report.numbers import number, percent, shown
 from pipeline.report.terms import LOSSES, OF_NUMBERS, TERMS
 from pipeline.results import Results
@@ -148,10 +148,12 @@ def _training(out: Section, scores: Scores, table: pd.DataFrame, text: str) -> N
                 "nothing to the task. In this study, bands are 95% intervals over seeds."
             )
         if any(rows["ei"].isna().any() for rows in cases.values()):
-            caption += " Where whole EI cannot be resolved in every layer, EI_parts is drawn."
+            caption += (
+                " A layer whose whole EI cannot be resolved is left out. If that is every layer, EI_parts is drawn."
+            )
         out.figure(f"training-{count}", figures.training(scores, cases), caption)
-    resolved = [{title: rows for title, rows in cases.items() if rows["ei"].notna().any()} for cases in parts]
-    for count, cases in enumerate(filter(None, resolved), 1):
+    planes = [{title: rows for title, rows in cases.items() if len(resolved(rows))} for cases in parts]
+    for count, cases in enumerate(filter(None, planes), 1):
         caption = "The causal plane, as it is and turned by 45°."
         if count == 1:
             caption += (
@@ -195,10 +197,10 @@ def _diagnostics(out: Section, learned: claims.Cases, tables: Results) -> None:
         name: final(rows)[["network", "activation", "seed"]].merge(tables["convergence"])
         for name, rows in learned.items()
     }
-    if resolved := {name: rows for name, rows in counts.items() if rows["ei"].notna().all()}:
+    if whole := {name: rows for name, rows in counts.items() if rows["ei"].notna().all()}:
         out.figure(
             "convergence",
-            figures.convergence(tables.scores, resolved),
+            figures.convergence(tables.scores, whole),
             "Plain counting on a trained layer, less the EI from nested sampling. Counting stays high until the "
             "samples far outnumber the input cells. The paper's extrapolation, A/s^α + C, is fitted to the last three "
             "counts.",

@@ -7,7 +7,7 @@ import pandas as pd
 from pipeline.data.source import listed
 from pipeline.mi.intervals import Outcomes
 from pipeline.report.chance import nothing_learned
-from pipeline.report.ei_measures import final, per_seed
+from pipeline.report.ei_measures import final, per_seed, resolved
 from pipeline.report.numbers import percent, signed
 from pipeline.report.terms import TERMS
 from pipeline.scores import Scores
@@ -49,14 +49,15 @@ def answer(scores: Scores, table: pd.DataFrame) -> str:
 def _largest_change(network: str, rows: pd.DataFrame, control: pd.DataFrame) -> str:
     """Beyond the control's, if there is one. A change that is clear of zero comes before a larger one that is not."""
 
-    column = "ei" if rows["ei"].notna().all() and control["ei"].notna().all() else "ei_parts"
+    both = pd.concat([rows, control])
+    column, layers = ("ei", set(resolved(both)["layer"])) if len(resolved(both)) else ("ei_parts", set(both["layer"]))
 
     def changes(side: pd.DataFrame) -> dict[int, Outcomes]:
         found = {
             n: per_seed(part, lambda run: run[column].iloc[-1] - run[column].iloc[0])
             for n, part in side.groupby("layer")
         }
-        return {layer: change for layer, change in found.items() if math.isfinite(change.mean)}
+        return {layer: change for layer, change in found.items() if layer in layers and math.isfinite(change.mean)}
 
     def is_clear(change: Outcomes) -> bool:
         return change.interval.low > 0 or change.interval.high < 0

@@ -7,6 +7,7 @@ import pandas as pd
 
 from pipeline.ei.settings import ablation_outcome
 from pipeline.report.ei_claims import Cases
+from pipeline.report.ei_measures import resolved
 from pipeline.report.numbers import words
 from pipeline.report.style import (
     COLOURS,
@@ -85,8 +86,10 @@ def training(scores: Scores, cases: Cases) -> Figure:
             ylabel=LOSSES[rows["loss"].iloc[0]],
             ylim=(0, 1.15 * rows.loc[rows["step"] > 0, "test_loss"].max()),
         )
-        column = "ei" if rows["ei"].notna().all() else "ei_parts"
-        _layers(ei, scores, rows, column, column.replace("ei", "EI"))
+        if len(whole := resolved(rows)):
+            _layers(ei, scores, whole, "ei", "EI")
+        else:
+            _layers(ei, scores, rows, "ei_parts", "EI_parts")
     shared_legend(figure, axes)
     return figure
 
@@ -96,7 +99,7 @@ def causal_planes(cases: Cases) -> Figure:
     for (plain, turned), (title, rows) in zip(pairs, cases.items()):
         plain.axline((0, 0), slope=1, label="EI = 0", **ZERO_LINE)
         turned.axhline(0, **ZERO_LINE)
-        for (layer, _), path in rows.groupby(["layer", "seed"]):
+        for (layer, _), path in resolved(rows).groupby(["layer", "seed"]):
             style = series_style(layer - 1)
             style.update(linewidth=0.7, markevery=[-1], label=f"layer {layer}")
             plain.plot(path["degeneracy"], path["sensitivity"], **style)

@@ -27,6 +27,11 @@ def final_layers(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.drop_duplicates("layer", keep="last")
 
 
+def resolved(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the layers that have whole EI in every seed and at every checkpoint."""
+    return rows[rows["ei"].notna().groupby(rows["layer"]).transform("all")]
+
+
 def stretches(run: pd.DataFrame) -> pd.DataFrame:
     """Between checkpoints: updates, the fall of the train loss, and the EI moved beyond its noise."""
     ei, error = (run.pivot(index="step", columns="layer", values=name).dropna(axis=1) for name in ("ei", "ei_stderr"))

@@ -127,7 +127,9 @@ def _answer(scores: Scores, pick: pd.DataFrame, betas: Sequence[float], classica
             answer += f" Its probabilities do say something of the label: I(Z;Y) ≥ {shown(information, 3, 'bits')}."
         for name, rows in classical.items():
             if scores.beats_chance(rows, "test_error"):
-                answer += f" The {words(name)} did learn: test {terms.error} {percent(others[words(name)])}."
+                other = others[words(name)]
+                score = f"R² {percent(1 - other)}" if scores.task == "regress" else f"error {percent(other)}"
+                answer += f" The {words(name)} did learn: test {score}."
         return answer
     answer = f"Use β = {beta:g}, which keeps {shown(scores.of(pick, 'rate_bits'), 1, 'bits')}."
     listed = others | {terms.guess: 1 - scores.guess(pick, "test_error")}
