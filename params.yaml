@@ -49,7 +49,7 @@ vib:
   betas_2d: [0.001, 0.03, 0.3] # a two-dimensional bottleneck with full covariance
   betas_vae: [0.1, 0.3, 1.0, 3.0, 10.0] # the unsupervised form
   encoder: auto # mlp, conv, or file.py:function for your own module. auto: conv for your own images and series
-  hidden: [256, 256] # ReLU layers of a built-in encoder. [] gives a linear head
+  hidden: auto # ReLU layers of a built-in encoder; [] gives a linear head. auto: [256, 256], or [64] on a table with under 500 training rows
   bottleneck: 32 # dimensions of z
   steps: auto # updates. auto: 2,000, or 8 epochs if that is more
   keep: auto # the last weights, or the best on validation. auto: best on your own data

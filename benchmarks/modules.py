@@ -102,13 +102,16 @@ def speed(name: str, precision: str) -> None:
 def memory(name: str) -> str:
     """In a new process: how far the largest pack that fits 1 GB raises its peak, with evaluation and attacks."""
     one_core()
-    data, sweep = planned(name, "auto", steps=10, attacks={"epsilons": [0.1], "steps": 2})
+    data, sweep = planned(
+        name, "auto", steps=10, betas=torch.logspace(-5, 0, 80).tolist(), attacks={"epsilons": [0.1], "steps": 2}
+    )
     runs.compute(data, planned("MLP", "auto", steps=1)[1][:2], Loop())  # what torch loads once is no part of a pack
     pack = sorted(sweep, key=lambda run: run.own.seed)[: max(1, int(2**30 / sweep[0].memory))]
     before = psutil.Process().memory_info().rss
     runs.compute(data, pack, Loop())
     used = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
-    return f"{name}: {len(pack)} runs took {used / 2**20:,.0f} MB, and planned for {sum(run.memory for run in pack) / 2**20:,.0f}"
+    plan = sum(run.memory for run in pack)
+    return f"{name}: {len(pack)} runs took {used / 2**20:,.0f} MB, and planned for {plan / 2**20:,.0f}"
 
 
 if __name__ == "__main__":

@@ -52,6 +52,15 @@ def test_a_study_from_python(tmp_path, monkeypatch):
     )
 
 
+def test_an_own_module(tmp_path, monkeypatch):
+    models, study = examples("own-models.md")
+    (tmp_path / "models.py").write_text(models)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    names = run(study)
+    assert (names["model"].predict(names["digits"].images) == names["digits"].target.astype(str)).mean() > 0.95
+
+
 @pytest.mark.long
 def test_the_readme():
     assert run(examples("../README.md")[0])["result"].table["test_error"].min() < 0.06

@@ -1,6 +1,7 @@
 """`data.embed`, with small random models in Hugging Face's own format."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 from pipeline import run_study, vib, views
+from pipeline.data.backbones import open_backbone
 from pipeline.data.derived import of_own
 from pipeline.data.mismatch import Preparer
 from pipeline.data.settings import DataSettings
@@ -148,6 +150,13 @@ def test_pickled_weights_and_a_models_own_code_are_refused(models, reviews, tmp_
     with pytest.raises(UserError, match="cannot be loaded"):
         prepared(path, str(folder))
     assert not (tmp_path / "ran").exists()
+
+
+def test_kernels_that_a_models_settings_name_are_not_used(models, tmp_path):
+    folder = shutil.copytree(models / "text", tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"attn_implementation": "flex_attention"}))
+    assert open_backbone("model", folder, for_text=True).model.config._attn_implementation == "eager"
 
 
 def test_a_model_that_does_not_fit_the_data_is_named(models, reviews, pictures, tmp_path):

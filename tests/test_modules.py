@@ -53,7 +53,8 @@ class Odd(nn.Module):
         self.register_buffer("level", torch.zeros(12))
 
     def forward(self, x):
-        x = self.normed(self.tied(self.twice(self.twice(self.frozen(x) + self.offset).tanh()).tanh()))
+        x = 5 * self.frozen(x) + self.offset
+        x = x + self.normed(self.tied(self.twice(self.twice(x).tanh()).tanh()))
         if self.training:
             self.level = 0.9 * self.level + 0.1 * x.mean(0).detach()
         return x - self.level + (x + self.mask).softmax(1)

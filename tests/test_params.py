@@ -70,7 +70,7 @@ def test_the_checkout_has_the_files_that_init_writes_and_no_link():
 
 
 def test_too_many_runs_are_refused():
-    with pytest.raises(UserError, match="seeds and vib make about 234,000 runs"):
+    with pytest.raises(UserError, match="seeds and vib make about 232,000 runs"):
         params.checked(preset_params("default", [f"seeds={list(range(1000))}", f"vib.betas={list(range(200))}"]))
 
 

@@ -14,6 +14,8 @@ from pipeline.errors import UserError
 from pipeline.layout import located
 
 FETCHED = ["*.json", "*.safetensors", "*.txt", "*.model"]  # weights, settings and vocabularies
+# A model's settings may name kernels on the hub, which would be fetched and run.
+OWN_KERNELS = {"attn_implementation": "eager", "experts_implementation": "eager", "use_kernels": False}
 INPUTS = ("input_ids", "pixel_values")
 MOST_TOKENS = 512
 
@@ -87,8 +89,10 @@ def open_backbone(name: str, folder: Path, for_text: bool) -> PictureBackbone | 
         import transformers
 
         local = {"trust_remote_code": False, "local_files_only": True}
+        if getattr(transformers.AutoConfig.from_pretrained(folder, **local), "quantization_config", None):
+            raise UserError(f"data.embed: {name} is quantised, and its kernels would be downloaded code")
         model, report = transformers.AutoModel.from_pretrained(
-            folder, **local, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+            folder, **local, **OWN_KERNELS, use_safetensors=True, dtype=torch.float32, output_loading_info=True
         )
         # A classifier's checkpoint may lack the pooler, which would then be random.
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):

@@ -3,18 +3,29 @@
 A module is mapped only if a trial step shows the same features and gradients as without.
 """
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 State = tuple[Tensor, ...]
 
 
-class Mappable(TorchFunctionMode):
+@contextmanager
+def mapping() -> Iterator[None]:
+    # Fused attention has no rule for vmap. Other functions without one are looped, and warn of it at every call.
+    with sdpa_kernel(SDPBackend.MATH), _Rewriting(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "There is a performance drop")
+        yield
+
+
+class _Rewriting(TorchFunctionMode):
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         return REWRITTEN.get(func, func)(*args, **kwargs or {})
 

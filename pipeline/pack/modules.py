@@ -16,9 +16,8 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from pipeline.pack.mappable import Mappable
+from pipeline.pack.mappable import mapping
 from pipeline.pack.random import draw_seed, seeded_globals
 
 # Of an operation's tensors, up to which calling it costs more than its work, so that vmap pays.
@@ -179,7 +178,7 @@ class Modules(nn.Module):
                     mapped = torch.vmap(
                         partial(self._call, self.shells[start]), (0, None if self.alike else 0), randomness="same"
                     )
-                    with sdpa_kernel(SDPBackend.MATH), Mappable():  # fused attention has no rule for vmap
+                    with mapping():
                         features = mapped(tensors, examples[0] if self.alike else examples)
             yield features
 

@@ -16,7 +16,9 @@ figures = Drawings("pipeline.report.vib_figures")
 
 def encoder_in_words(tables: Results, settings: Settings) -> str:
     params = next(iter(tables.sweep["runs"].values()))["params"]
-    layers = f"hidden layers of {', '.join(map(str, settings.hidden))} units" if settings.hidden else "no hidden layer"
+    layers = (
+        f"hidden layers of {', '.join(map(str, params['hidden']))} units" if params["hidden"] else "no hidden layer"
+    )
     encoder = {
         "mlp": f"An encoder with {layers}",
         "conv": f"An encoder with convolutions and {layers}",

@@ -19,6 +19,7 @@ from pipeline.settings import (
     entries,
 )
 
+WIDE, NARROW = (256, 256), (64,)  # hidden layers
 MAX_TREE_CLASSES = 100  # boosting grows a tree for each class in every round
 ATTACKS = {"fgsm": "FGSM", "pgd": "L∞ PGD", "l2": "L2 PGD"}
 
@@ -48,7 +49,6 @@ class Attacks:
 @dataclass(frozen=True, kw_only=True)
 class Training:
     objective: Literal["linear", "squared"] = "linear"
-    hidden: Widths = (256, 256)
     bottleneck: Annotated[int, between(1, 4096)] = 32
     batch: Count = 100
     learning_rate: Positive = 0.002
@@ -89,6 +89,7 @@ class Settings(Training):
     betas_2d: Grid[Strength] = (0.001, 0.03, 0.3)
     betas_vae: Grid[Strength] = (0.1, 0.3, 1.0, 3.0, 10.0)
     encoder: Encoder = "auto"
+    hidden: Widths | Auto = "auto"
     steps: Count | Auto = "auto"
     keep: Literal["auto", "best", "last"] = "auto"
     attacks: Attacks = Attacks()
@@ -101,6 +102,7 @@ class Design(Training):
     # To embed is to classify by two dimensions with full covariance.
     task: Literal["classify", "embed", "regress", "reconstruct"]
     encoder: Literal["mlp", "conv", "own"] = "mlp"
+    hidden: tuple[int, ...] = WIDE
     keep: Literal["best", "last"] = "last"
     steps: int
     precision: Precision

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,9 +24,10 @@ from pipeline.vib.evaluate import TRAIN_EXAMPLES
 from pipeline.vib.model import STOCHASTIC, layer_sizes
 from pipeline.vib.predictor import serialise
 from pipeline.vib.runs import PICTURES
-from pipeline.vib.settings import MAX_TREE_CLASSES, Classical, Design, Member, Settings, Training
+from pipeline.vib.settings import MAX_TREE_CLASSES, NARROW, WIDE, Classical, Design, Member, Settings, Training
 
 AUTO_STEPS, AUTO_EPOCHS = 2000, 8
+FEW_ROWS = 500  # to train on. The wide network learns fewer by heart before its noise has grown
 ASIDE = ("vib_2d", "vae")  # methods with a table of their own
 REGRESSION_BASELINES = ("none", "weight_decay", "dropout")  # the others change the probabilities of classes
 HEADLINE = {
@@ -43,19 +45,16 @@ def plan(settings: Settings, common: Common, datasets: Prepared) -> list[Run]:
     data, steps, own_data = datasets["main"], settings.steps, datasets.about["own"]
     if steps == "auto":
         steps = max(AUTO_STEPS, AUTO_EPOCHS * len(data.train.y) // settings.batch)
-    linear = settings.encoder == "auto" and not settings.hidden
-    encoder = kind_of("mlp" if linear else settings.encoder, data, own_data)
+    hidden, keep = settings.hidden, settings.keep
+    if hidden == "auto":
+        hidden = NARROW if data.kind == "table" and len(data.train.y) < FEW_ROWS else WIDE
+    if keep == "auto":
+        keep = "best" if own_data else "last"
+    encoder = kind_of("mlp" if settings.encoder == "auto" and not hidden else settings.encoder, data, own_data)
     code = code_of(settings.encoder, encoder)
     starts = starts_of(code, data.train.x, common.seeds) if code else {}
-    keep = ("best" if own_data else "last") if settings.keep == "auto" else settings.keep
-    design = Design(
-        **fields_of(Training, settings),
-        task="classify",
-        encoder=encoder,
-        keep=keep,
-        steps=steps,
-        precision=common.precision,
-    )
+    settled: dict[str, Any] = {"encoder": encoder, "hidden": hidden, "keep": keep, "steps": steps}
+    design = Design(**fields_of(Training, settings), **settled, task="classify", precision=common.precision)
     runs: list[Run] = [
         _run(shared, Member(method, strength, seed), starts.get(seed), data)
         for method, strengths, shared in _sweeps(settings, design, data, next(iter(starts.values()), None))
