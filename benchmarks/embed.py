@@ -13,7 +13,7 @@ from pipeline import run_study
 from pipeline.data.in_memory import prepare_in_memory
 from pipeline.data.settings import DataSettings
 
-MODEL, PICTURES = "facebook/dinov2-small", 1500
+MODEL, PICTURES = "facebook/dinov2-small", 1000
 
 
 def main() -> None:

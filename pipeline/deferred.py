@@ -22,6 +22,8 @@ class Code:
             return cls(getattr(raw, "__name__", type(raw).__name__), raw)
         if not (isinstance(raw, str) and re.fullmatch(r"[\w./]+:\w+", raw)):
             raise ValueError("must be file.py:function")
+        if raw.startswith(("/", "../")):
+            raise ValueError("must name a file inside the working folder, by its path from there")
         module, name = raw.split(":")
         return cls(f"{module.removeprefix('./').removesuffix('.py').replace('/', '.')}:{name}")
 

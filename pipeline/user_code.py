@@ -59,7 +59,7 @@ def users_errors(what: str) -> Iterator[None]:
 def tensor_digest(tensor: Any) -> str:
     import torch
 
-    content = tensor.detach().to_dense().cpu().flatten().contiguous().view(torch.uint8).numpy()
+    content = tensor.detach().to_dense().resolve_conj().cpu().flatten().contiguous().view(torch.uint8).numpy()
     return f"{tensor.dtype} {tuple(tensor.shape)} {tensor.requires_grad} {hashlib.sha256(content).hexdigest()}"
 
 

@@ -31,7 +31,7 @@ def split(path, **changes):
 
 def load(path, **changes):
     source, splits = read(path, **changes)
-    return encoded(source, splits, DataSettings().side), source
+    return encoded(source, splits, DataSettings().longer_side), source
 
 
 def told(path, **changes):

@@ -84,6 +84,12 @@ def test_a_text_column_is_the_models_mean_token_beside_the_other_columns(models,
     np.testing.assert_allclose(Preparer(data.encoding)(tmp_path / "table.csv")[splits.rows[2]], data.test.x, atol=1e-4)
 
 
+def test_equal_texts_stay_in_one_split_whatever_their_other_columns(models, reviews, tmp_path):
+    twice = pd.concat([reviews, reviews.assign(stars=-reviews["stars"])[:150]], ignore_index=True)
+    _, splits = prepared(written(tmp_path, twice), str(models / "text"))
+    assert set(twice["review"][splits.rows[0]]).isdisjoint(twice["review"][splits.rows[2]])
+
+
 def test_pictures_get_the_models_own_preprocessing_and_no_random_pooler(models, pictures):
     datasets, splits = prepared(pictures, str(models / "pictures"))
     paths = [sorted(pictures.glob("*/*.png"))[row] for row in splits.rows[2]]

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from pipeline.ei import runs as ei_runs
 from pipeline.ei import settings as ei_settings
 from pipeline.ei.tracked import layers_of, measure_layers
 from pipeline.errors import UserError
+from pipeline.pack.contents import contents
 from pipeline.pack.loop import Loop
 from pipeline.pack.modules import Modules, copy_of, tensors_of
 from pipeline.pack.random import Batches, Seeds, draw_seed, generator
@@ -40,7 +42,7 @@ ONLY |= {"attacks": {"epsilons": []}}
 
 
 class Odd(nn.Module):
-    """Frozen, shared, unused and normed weights, a mask of infinities, and a buffer that it assigns."""
+    """Frozen, shared, unused, normed and complex weights, a mask of infinities, and a buffer that it assigns."""
 
     def __init__(self, shape):
         super().__init__()
@@ -48,13 +50,14 @@ class Odd(nn.Module):
         self.twice, self.tied, self.unused = nn.Linear(12, 12), nn.Linear(12, 12), nn.Linear(2, 2)
         self.tied.weight = self.twice.weight
         self.normed = nn.utils.parametrizations.weight_norm(nn.Linear(12, 12))
-        self.offset = torch.randn(12)
+        self.offset, self.spectrum = torch.randn(12), nn.Parameter(torch.randn(4, dtype=torch.cfloat))
         self.register_buffer("mask", torch.tensor([-torch.inf] + [0.0] * 11), persistent=False)
         self.register_buffer("level", torch.zeros(12))
 
     def forward(self, x):
         x = 5 * self.frozen(x) + self.offset
         x = x + self.normed(self.tied(self.twice(self.twice(x).tanh()).tanh()))
+        x = x + (torch.fft.rfft(x.float())[:, 1:5] * self.spectrum).real.mean(1, keepdim=True) / 10
         if self.training:
             self.level = 0.9 * self.level + 0.1 * x.mean(0).detach()
         return x - self.level + (x + self.mask).softmax(1)
@@ -333,6 +336,49 @@ class Net(nn.Module):
     assert all(torch.equal(weight, before[name]) for name, weight in module.state_dict().items())
 
 
+@pytest.mark.parametrize(
+    "hold", [np.asarray, torch.tensor, lambda gain: {"gain": [gain]}, lambda gain: SimpleNamespace(gain=gain)]
+)
+def test_whatever_a_module_holds_is_in_its_digest(hold):
+    def digest(gain):
+        module = nn.Linear(2, 2, device="meta").to_empty(device="cpu")
+        nn.init.ones_(module.weight), nn.init.ones_(module.bias)
+        module._held = hold(gain)
+        return contents(module)
+
+    assert digest(1.0) == digest(1.0) != digest(2.0)
+
+
+def test_a_saved_model_refuses_a_module_that_differs_beyond_its_weights(tmp_path):
+    def squeezing(shape, last=nn.ReLU):
+        return nn.Sequential(nn.Conv2d(1, 4, 8), last(), Squeeze())
+
+    path = saved(run_study("vib", X, Y, encoder=squeezing, **ONLY), tmp_path)
+    assert vib.load(path, squeezing).predict(X[:1]) == vib.load(path, squeezing).predict(X)[:1]
+    with pytest.raises(UserError, match="gives other features"):
+        vib.load(path, lambda shape: squeezing(shape, nn.Sigmoid))
+
+
+@pytest.mark.parametrize("head", [0, 3])
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_module_in_eval_mode_stays_in_it_only_if_it_is_frozen(digits, frozen, head):
+    code = Code.parse(lambda shape: nn.Sequential(nn.BatchNorm2d(1), nn.Flatten()).eval().requires_grad_(not frozen))
+    pack = Modules([starts_of(code, digits.train.x, [0], head=head)[0]], torch.device("cpu"), 9)
+    pack(torch.ones(1, 9, 1, 8, 8))
+    assert [bool(mean.any()) for name, mean in pack.member(0).items() if "running_mean" in name] == [not frozen]
+
+
+class Squeeze(nn.Module):
+    def forward(self, x):
+        return x.squeeze()
+
+
+def unseeded(shape):
+    layer = nn.Linear(64, 2)
+    layer.bias.data = torch.tensor(np.random.default_rng().normal(size=2))
+    return nn.Sequential(nn.Flatten(), layer)
+
+
 class Broken(nn.Module):
     def __init__(self, shape):
         super().__init__()
@@ -360,6 +406,9 @@ class TimeFirst(Recurrent):
         ),
         (lambda shape: None, "must return a torch.nn.Module, not a NoneType"),
         (TimeFirst, "batch_first=True"),
+        (unseeded, "another module each time"),
+        (lambda shape: nn.Sequential(nn.Conv2d(1, 4, 8), Squeeze(), nn.BatchNorm1d(4)), "on one example or a few"),
+        ("/elsewhere/models.py:cnn", "inside the working folder"),
         ("cnn", "one of: auto, mlp, conv, or must be file.py:function"),
     ],
 )

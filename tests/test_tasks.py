@@ -38,11 +38,13 @@ def text_of(result, tmp_path):
     )
 
 
-@pytest.mark.parametrize("samples", [(), (3,)])
-@pytest.mark.parametrize("output, target", [((9, 1), (9,)), ((9, 1), (9, 1)), ((9,), (9,)), ((9, 2), (9, 2))])
-def test_vib_loss_of_numbers_is_a_unit_normals(samples, output, target):
+@pytest.mark.parametrize(
+    "output, target",
+    [((9, 1), (9,)), ((9,), (9, 1)), ((9,), (9,)), ((9, 2), (9, 2)), ((9, 9, 1), (9,)), ((3, 9, 2), (9, 2))],
+)
+def test_vib_loss_of_numbers_is_a_unit_normals(output, target):
     draws = torch.Generator().manual_seed(0)
-    outputs, targets = torch.randn(*samples, *output, generator=draws), torch.randn(target, generator=draws)
+    outputs, targets = torch.randn(output, generator=draws), torch.randn(target, generator=draws)
     log_q = torch.distributions.Normal(outputs.view(-1, 9, targets[0].numel()), 1).log_prob(targets.view(9, -1))
     expected = -(log_q + math.log(2 * math.pi) / 2).sum(2).mean() + 0.5 * 4
     assert float(vib_loss(outputs, targets, torch.full((9,), 4.0), 0.5)) == pytest.approx(float(expected), abs=1e-5)
@@ -54,7 +56,7 @@ def test_vib_loss_takes_samples_and_soft_classes_and_refuses_what_it_would_misre
     assert [float(vib_loss(logits, form, rate, 1)) for form in (y, F.one_hot(y).float())] == pytest.approx(
         [expected] * 2
     )
-    for outputs, targets in ((torch.zeros(5, 3), y.float()), (torch.zeros(5, 1), 0 * y)):
+    for outputs, targets in ((torch.zeros(5, 5), y.float()), (torch.zeros(5, 1), 0 * y)):
         with pytest.raises(UserError):
             vib_loss(outputs, targets, rate, 1)
 
@@ -172,6 +174,7 @@ def test_the_other_studies_report_r2(study, tmp_path):
     result = run_study(study, X, Y, **QUICK[study])
     column = "probe_accuracy" if study == "views" else "test_accuracy"
     assert 0.4 < result.table[column].max() < 0.65 and "R²" in result.answer
+    assert not any("resolved" in claim["reason"] for claim in result.claims)
     assert study == "ei" or "Without labels, views are scored" in text_of(result, tmp_path)
 
 

@@ -43,7 +43,10 @@ def account(source: Source, splits: Splits, own: bool, embed: str = "") -> dict[
 
 def summary_line(about: dict[str, Any]) -> str:
     main = about["datasets"]["main"]
-    sizes = f"{about['read_shape'][0]:,} examples, {np.prod(main['shape']):,} inputs, {task_in_words(main)}"
+    inputs = f"{np.prod(main['shape']):,} inputs"
+    if main["kind"] == "image" and about["own"]:
+        inputs += f" ({'×'.join(map(str, main['shape']))}; see data.side)"
+    sizes = f"{about['read_shape'][0]:,} examples, {inputs}, {task_in_words(main)}"
     return "\n".join([f"{about['source']}: {sizes}", *about["notes"], about["split"], about["caution"]]).strip()
 
 

@@ -48,7 +48,9 @@ def _iris(seed: int) -> Dataset:
 def of_own(source: Source, splits: Splits, settings: DataSettings) -> dict[str, Dataset]:
     """All datasets of the user's own data."""
     datasets = (
-        embedded(source, splits, settings) if settings.embed else {"main": encoded(source, splits, settings.side)}
+        embedded(source, splits, settings)
+        if settings.embed
+        else {"main": encoded(source, splits, settings.longer_side)}
     )
     return datasets | {"small": small(datasets["main"])}
 

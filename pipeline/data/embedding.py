@@ -24,7 +24,8 @@ from pipeline.data.source import TRAIN, Source, check_limits
 from pipeline.data.splits import Splits
 from pipeline.deferred import Code
 from pipeline.errors import UserError
-from pipeline.pack.start import built, contents
+from pipeline.pack.contents import contents, weights_digest
+from pipeline.pack.start import built
 from pipeline.user_code import users_errors
 
 BATCH = 32
@@ -49,7 +50,7 @@ class Embedder(nn.Module):
         else:
             folder, self.revision = fetch(about["model"], about.get("revision"))
             self.backbone = open_backbone(about["model"], folder, for_text=bool(self.text))
-        self.weights = contents(self.backbone, with_settings=False)
+        self.weights = contents(self.backbone) if about["own"] else weights_digest(self.backbone)
         if about.get("weights", self.weights) != self.weights:
             raise UserError(f"{about['model']} has other weights now than when it embedded the training data")
 
@@ -108,7 +109,7 @@ def embedded(source: Source, splits: Splits, settings: DataSettings) -> dict[str
     own = settings.embed if isinstance(settings.embed, Code) else None
     if source.kind == "series" and not own:
         raise UserError("data.embed: a pretrained model reads pictures or text. For series, give file.py:function")
-    recipe = fitted_recipe(source, splits, settings.side)
+    recipe = fitted_recipe(source, splits, settings.longer_side)
     if source.files and not own:
         from pipeline.data.pictures import holds_shades
 

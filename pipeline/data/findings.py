@@ -10,6 +10,7 @@ from pipeline.data.wild import NUMBERS, PIXELS, wild_among
 
 SAMPLE_ROWS = 5000  # of each split
 ROWS_A_BIN = 5
+FEW_WILD = 0.25  # of the labels. More are the data itself
 NEAR_RANKS = 0.98  # as a rank correlation with a numeric label
 NEARLY = 0.1  # of the balanced error of guessing
 
@@ -28,11 +29,11 @@ def wild_note(source: Source) -> list[str]:
             others = f" and {count - 1:,} more" if (count := np.count_nonzero(wild)) > 1 else ""
             found.append(f"{name} ({values[first]:g} in {place(source.labels, int(first[0]))}{others})")
     notes = [f"Wild values, which are clipped: {listed(found)}."] if found else []
-    if source.task == "regress" and (wild := wild_among(source.labels.to_numpy(), NUMBERS)) is not None:
+    wild = wild_among(source.labels.to_numpy(), NUMBERS) if source.task == "regress" else None
+    if wild is not None and wild.mean() < FEW_WILD:
         example = f"{source.labels.iloc[wild.argmax()]:g} in {place(source.labels, int(wild.argmax()))}"
         notes.append(
-            f"Labels far from all others: {np.count_nonzero(wild):,}, such as {example}. They are kept, and will "
-            "dominate "
+            f"Labels far from all others: {np.count_nonzero(wild):,}, such as {example}. They are kept, and dominate "
             "every squared error: empty them if they stand for a missing value, or take the label's logarithm."
         )
     return notes

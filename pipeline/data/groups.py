@@ -13,15 +13,18 @@ COMMON_SHARE, COMMON_ROWS = 0.1, 20  # from both of which an example is a common
 
 
 def group_numbers(
-    x: pd.DataFrame | np.ndarray, identifiers: Mapping[str, pd.Series]
+    x: pd.DataFrame | np.ndarray, identifiers: Mapping[str, pd.Series], equal: str = ""
 ) -> tuple[np.ndarray | None, list[str]]:
-    """Each example's group, or None if every one stands alone; and sentences that say what ties them."""
+    """Each example's group, or None if every one stands alone; and sentences that say what ties them.
+
+    `equal` is what those call copies.
+    """
     groups, said = None, []
     ties = {f"rows with one {name}": _numbered(values) for name, values in identifiers.items()}
     copies = _copies(x)
     if copies.max() == 0:
         raise UserError("all examples are equal, so there is nothing to learn from")
-    equal = "equal rows" if isinstance(x, pd.DataFrame) else "equal examples"
+    equal = equal or ("equal rows" if isinstance(x, pd.DataFrame) else "equal examples")
     if isinstance(x, pd.DataFrame) and _repeat_by_chance(x, copies):
         said.append(f"The columns take so few values that {equal} are no copies, and they are not kept together.")
     else:

@@ -28,7 +28,9 @@ def prepare_in_memory(x: Any, y: Any, groups: Any, settings: DataSettings) -> Pr
     y = settings.label if y is None and settings.label else y
     if y is None and settings.task not in ("auto", "none"):
         raise UserError(f"data.task is {settings.task}, which needs labels: give y")
-    if settings.embed and isinstance(x, pd.Series | list) and len(x) and isinstance(next(iter(x)), str):
+    if _holds_texts(x):
+        if not settings.embed:
+            raise UserError('x holds texts, which need a model to read them: give data={"embed": ...}')
         x, settings = pd.DataFrame({"text": x}), dataclasses.replace(settings, text="text")
     source = (_from_frame if isinstance(x, pd.DataFrame) else _from_arrays)(x, y, groups, settings)
     splits = split_source(source, settings if groups is None else dataclasses.replace(settings, group="group"))
@@ -40,6 +42,11 @@ def prepare_in_memory(x: Any, y: Any, groups: Any, settings: DataSettings) -> Pr
             about["datasets"][name] = save_described(data, file)
     print(summary_line(about))
     return Prepared(about, datasets.__getitem__, settings.embed)
+
+
+def _holds_texts(x: Any) -> bool:
+    is_sequence = isinstance(x, list) or (isinstance(x, pd.Series | np.ndarray) and x.ndim == 1)
+    return is_sequence and isinstance(next(iter(x), None), str)
 
 
 def _from_frame(x: pd.DataFrame, y: Any, groups: Any, settings: DataSettings) -> Source:

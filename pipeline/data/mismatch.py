@@ -58,10 +58,19 @@ class Preparer:
                 return raw
         elif text and not isinstance(raw, pd.DataFrame):
             raw = pd.DataFrame({text: list(raw)})
+        elif isinstance(raw, list) and raw and "low" in self.recipe and isinstance(raw[0], str | Path):
+            from pipeline.data.new_examples import pictures_for
+
+            paths = [Path(path).expanduser() for path in raw]
+            if "embed" in self.recipe:
+                return paths
+            raw = pictures_for(paths, self.recipe)
         elif isinstance(raw, list):
             raw = np.asarray(raw, object if "columns" in self.recipe else None)
         if text and text not in (raw := raw.rename(columns=lambda name: str(name).strip())):
             raise UserError(f"the table lacks the column {text!r}")
+        if "embed" in self.recipe and not len(raw):
+            raise UserError("there is no example to embed")
         check_match(self.recipe, raw)
         return raw
 
@@ -77,7 +86,10 @@ def check_match(recipe: Mapping[str, Any], raw: Any) -> None:
 def _check_images(recipe: Mapping[str, Any], x: np.ndarray) -> None:
     (height, width), sides = recipe["shape"][1:], images_for(recipe, x).shape[2:]
     if sides[0] < height or sides[1] < width:
-        raise UserError(f"expected a batch of images of {height}×{width} pixels or more, not the shape {x.shape}")
+        raise UserError(
+            f"expected a batch of images of {height}×{width} pixels or more, not the shape {x.shape}. Give a single "
+            "one as [image]"
+        )
     brightest, trained = float(np.nanmax(tame_values(x, PIXELS), initial=0)), recipe["high"]
     if (0 < brightest <= 1 and trained > OTHER_UNITS) or brightest > OTHER_UNITS * (abs(trained) + abs(recipe["low"])):
         raise UserError(

@@ -33,7 +33,7 @@ def is_picture(path: Path) -> bool:
 
 def read_picture_folder(folder: Path, test_folder: Path | None, settings: DataSettings) -> Source:
     """Every picture is brought to the commonest reduced size. Without subfolders, there are no labels."""
-    side, labelled = settings.side, settings.task != "none"
+    side, labelled = settings.longer_side, settings.task != "none"
     examples, unread = _examples(folder, labelled)
     paths = [folder / name for name in examples.index]
     if test_folder:

@@ -21,7 +21,7 @@ def prepare() -> None:
     if settings.path:
         datasets = derived.of_own(source, splits, settings)
     else:
-        main, tiny = (encoded(source, splits, side) for side in (settings.side, 5))
+        main, tiny = (encoded(source, splits, side) for side in (settings.longer_side, 5))
         datasets = derived.beside_mnist(main, tiny, settings.seed)
     about = account(source, splits, own=bool(settings.path), embed=str(settings.embed))
     about["datasets"] = {}

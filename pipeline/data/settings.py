@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 from pipeline.deferred import Code
 from pipeline.layout import located
-from pipeline.settings import Seed, between
+from pipeline.settings import Auto, Seed, between
 
 HeldShare = Annotated[float, between(0, 0.4, "(]")]
+USUAL_SIDE, LARGEST_SIDE = 14, 224
 SMALL_SIDE = 64  # of the images that are held as float32
 
 
@@ -27,7 +28,7 @@ class DataSettings:
     decimal: Literal["auto", ".", ","] = "auto"
     kind: Literal["auto", "image", "series"] = "auto"
     channels: Literal["auto", "first", "last"] = "auto"
-    side: Annotated[int, between(5, 224)] = 14
+    side: Annotated[int, between(5, LARGEST_SIDE)] | Auto = "auto"
     validation: HeldShare = 0.2
     test: HeldShare = 0.2
     seed: Seed = 0
@@ -35,6 +36,13 @@ class DataSettings:
     def __post_init__(self) -> None:
         if self.text and not self.embed:
             raise ValueError("text names the column that embed reads, but embed is empty")
+
+    @property
+    def longer_side(self) -> int:
+        """A frozen model of the user's runs only once, and so gets the largest images."""
+        if self.side != "auto":
+            return self.side
+        return LARGEST_SIDE if isinstance(self.embed, Code) else USUAL_SIDE
 
     @property
     def finds_groups(self) -> bool:

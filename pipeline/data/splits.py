@@ -82,10 +82,12 @@ def split_source(source: Source, settings: DataSettings) -> Splits:
 def _groups(source: Source, settings: DataSettings) -> tuple[np.ndarray | None, list[str]]:
     if settings.group == "none":
         return None, ["No rows are kept together, as data.group is none."]
+    # A text that recurs is a copy, whatever its other columns say.
+    x, equal = (source.x[[source.text]], "equal texts") if source.text else (source.x, "")
     if source.times is None or settings.group_column or not source.identifiers:
-        return group_numbers(source.x, source.identifiers)
+        return group_numbers(x, source.identifiers, equal)
     # To split by time is to ask about the future, which may well hold the same subjects.
-    groups, said = group_numbers(source.x, {})
+    groups, said = group_numbers(x, {}, equal)
     return groups, [*said, f"One {listed(source.identifiers)} may occur in several splits; see data.group."]
 
 

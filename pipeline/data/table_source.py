@@ -38,7 +38,7 @@ def labelled_table(title: str, table: Table, wanted: Wanted, test_path: Path | N
         text = [name for name in x if x[name].dtype == "str"]
         named = [*([columns.time] if columns.time else []), *(columns.groups if settings.group_column else [])]
         wanted = Wanted(
-            wanted.label,
+            None if task == "none" else wanted.label,
             [*x, *named],
             [*text, *(name for name in marks if marks[name].dtype == "str")],
             usual_decimal=table.mark,

@@ -13,7 +13,7 @@ from pipeline.ei.bins import ACTIVATIONS
 from pipeline.ei.layer import as_layer
 from pipeline.ei.networks import network, options_of
 from pipeline.model_files import model_bytes, read_model
-from pipeline.pack.saved import module_record, module_weights, rebuilt
+from pipeline.pack.saved import rebuilt, saved_module
 from pipeline.run import Finished
 
 
@@ -23,9 +23,10 @@ def serialise(trained: Sequence[Finished]) -> bytes:
     for item in trained:
         name, design, layers = item.run.name, item.run.shared, item.arrays()
         if design.method:
-            weights |= module_weights(item.run.starts[0], layers, "", f"{name}/")
+            record, of_module = saved_module(item.run.starts[0], layers, "", f"{name}/")
+            weights |= of_module
             options = None if design.method.model == "own" else options_of(design)
-            networks[name] = {"module": module_record(item.run.starts[0]), "options": options}
+            networks[name] = {"module": record, "options": options}
             networks[name]["network"] = item.run.columns["network"].removesuffix(
                 "-shuffled" if item.run.own.shuffled else ""
             )

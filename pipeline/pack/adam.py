@@ -7,15 +7,19 @@ import torch
 from torch import Tensor
 
 
+def _real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 class Adam:
     def __init__(
         self, weights: Iterable[Tensor], betas: tuple[float, float] = (0.9, 0.999), decay: float = 0.0
     ) -> None:
         """`decay` is decoupled, as in AdamW."""
         self.weights, self.betas, self.decay = list(weights), betas, decay
-        self.means = [torch.zeros_like(weight) for weight in self.weights]
-        self.squares = [torch.zeros_like(weight) for weight in self.weights]
-        self.counts = [weight.new_zeros(()) for weight in self.weights]
+        self.means = [torch.zeros_like(_real(weight)) for weight in self.weights]
+        self.squares = [torch.zeros_like(mean) for mean in self.means]
+        self.counts = [mean.new_zeros(()) for mean in self.means]
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
@@ -25,7 +29,8 @@ class Adam:
         weights, means, squares, counts = (
             [values[number] for number in used] for values in (self.weights, self.means, self.squares, self.counts)
         )
-        gradients = [weight.grad.contiguous() for weight in weights]  # type: ignore[union-attr]
+        gradients = [_real(weight.grad.contiguous()) for weight in weights]  # type: ignore[union-attr]
+        weights = list(map(_real, weights))
         torch._foreach_add_(counts, 1)
         options: dict[str, Any] = {
             "lr": rate,

@@ -18,7 +18,7 @@ class Average:
         self.current: list[Tensor] = []
         self.copied = []
         for kept, tensor in zip(_state(average), _state(model), strict=True):
-            if tensor.is_floating_point() and tensor.isfinite().all():
+            if (tensor.is_floating_point() or tensor.is_complex()) and tensor.isfinite().all():
                 self.averaged.append(kept)
                 self.current.append(tensor)
             else:  # a count, or a mask of infinities

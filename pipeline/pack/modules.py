@@ -89,6 +89,10 @@ def copy_of(module: nn.Module) -> nn.Module:
     return copy.deepcopy(module, {id(value): value.detach().clone() for value in computed})
 
 
+def has_trained_weights(module: nn.Module) -> bool:
+    return any(weight.requires_grad for weight in module.parameters())
+
+
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
     """Weights and buffers by name. One that is shared counts once."""
     return dict(module.named_parameters()) | dict(module.named_buffers())
@@ -112,7 +116,9 @@ class Modules(nn.Module):
         self.spans = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
         self.shells = {start: copy_of(start.module).to(device) for start in dict.fromkeys(starts)}
         # A part that the user's function put in eval mode, such as a frozen batch norm, stays in it.
-        self.still = [p for shell in self.shells.values() if shell.training for p in shell.modules() if not p.training]
+        # A module to be trained that is wholly in it was only loaded so.
+        meant = [shell for shell in self.shells.values() if shell.training or not has_trained_weights(shell)]
+        self.still = [part for shell in meant for part in shell.modules() if not part.training]
 
         first, members = self.shells[starts[0]], [tensors_of(self.shells[start]) for start in starts]
         self.recurrent = any(isinstance(part, nn.RNNBase) for part in first.modules())
@@ -196,7 +202,7 @@ class Modules(nn.Module):
         for name in self.buffer_names:
             if after[name] is not tensors[name]:  # the module assigned it anew
                 tensors[name].copy_(after[name].detach())
-        return features
+        return features.reshape(len(x), -1)  # a `squeeze` drops the axis of a single example
 
 
 def member_tensors(model: nn.Module, index: int) -> dict[str, Tensor]:

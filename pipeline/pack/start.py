@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,10 +17,12 @@ from pipeline.data.pixels import floats
 from pipeline.deferred import Code
 from pipeline.errors import UserError
 from pipeline.fingerprint import digest
-from pipeline.pack.modules import Modules, Order, Profile, Start, copy_of
+from pipeline.pack.contents import contents
+from pipeline.pack.modules import Modules, Order, Profile, Start, copy_of, has_trained_weights
 from pipeline.pack.random import draw_seed, generator, seeded_globals
-from pipeline.user_code import PLAIN, fingerprint_of, tensor_digest, users_errors
+from pipeline.user_code import fingerprint_of, users_errors
 
+RESPONSE_VALUES = 64
 TRIED_EXAMPLES = 7  # no likely number of features, so that swapped axes show
 
 
@@ -32,7 +35,9 @@ def built(code: Code, example: Tensor | list[str], seed: int, purpose: str = "st
             module = function if isinstance(function, nn.Module) else function(shape)
         if not isinstance(module, nn.Module):
             raise UserError(f"{_defined(code)} must return a torch.nn.Module, not a {type(module).__name__}")
-        module = copy_of(module).to("cpu", torch.float32)  # a function may return the same module every time
+        if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+            raise UserError(f"{_defined(code)}: a TorchScript module cannot be trained here. Return the plain one")
+        module = copy_of(module).cpu().float()  # a function may return the same module every time
         with _failures(code, example), _evaluating(module):
             features = module(copy.deepcopy(example))  # which also makes the weights of lazy layers
     if not (isinstance(features, Tensor) and features.ndim == 2 and len(features) == len(example)):
@@ -51,10 +56,18 @@ def starts_of(
 ) -> dict[int, Start]:
     """By seed, for examples like `x`. A `head` adds a linear layer with that many outputs."""
     example = floats(torch.tensor(x[:TRIED_EXAMPLES]))
-    order, source, starts, profile = Order(x.shape[1:], purpose, head), fingerprint_of(code), {}, None
+    order, source, profile = Order(x.shape[1:], purpose, head), fingerprint_of(code), None
+    starts: dict[int, Start] = {}
     with warnings.catch_warnings(action="ignore"):
         for seed in seeds:
             module = built(code, example, seed, purpose)
+            if not starts and not is_alike(
+                response(module, order), response(built(code, example, seed, purpose), order)
+            ):
+                raise UserError(
+                    f"{_defined(code)} builds another module each time, so no run would follow from its seed. Draw "
+                    "from the global generators of torch or NumPy, or seed your own"
+                )
             if head:
                 module = with_head(module, example, head, seed)
             profile = profile or _profile(code, module, example)
@@ -63,31 +76,28 @@ def starts_of(
     return starts
 
 
+def response(module: nn.Module, order: Order) -> Tensor:
+    """Some of its features on a fixed input, by which two modules can be told apart."""
+    x = torch.rand(3, *order.shape, generator=generator(0, "response"))
+    with seeded_globals(0), _evaluating(module), users_errors("your module"):
+        features = module(x).flatten().nan_to_num()
+    return features[:: math.ceil(len(features) / RESPONSE_VALUES)]
+
+
+def is_alike(first: Tensor, second: Tensor) -> bool:
+    """Up to the rounding of another machine."""
+    return first.shape == second.shape and bool((first - second).abs().max() <= 1e-3 * first.abs().max())
+
+
 def with_head(body: nn.Module, example: Tensor, outputs: int, seed: int) -> nn.Module:
     with seeded_globals(draw_seed(seed, "head")), _evaluating(body):
         network = nn.Sequential()
         network.body, network.head = body, nn.Linear(body(example.clone()).shape[1], outputs)
-    return network if body.training else network.eval()
-
-
-def contents(module: nn.Module, with_settings: bool = True) -> str:
-    """A digest of a module's weights and settings. That of its weights alone outlasts a library's renaming of parts."""
-    found: list[list] = []
-    for name, part in module.named_modules():
-        values = {key: value for key, value in vars(part).items() if not key.startswith("_")}
-        values |= dict(part.named_parameters(recurse=False)) | dict(part.named_buffers(recurse=False))
-        tensors = {key: tensor_digest(value) for key, value in values.items() if isinstance(value, Tensor)}
-        settings = {key: repr(value) for key, value in values.items() if _is_plain(value)}
-        found.append([name, type(part).__name__, tensors, settings] if with_settings else sorted(tensors.values()))
-    return digest(found if with_settings else sorted(filter(None, found)))
-
-
-def _is_plain(value: object) -> bool:
-    return all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, PLAIN)
+    return network.train() if not body.training and has_trained_weights(body) else network
 
 
 def _profile(code: Code, module: nn.Module, example: Tensor) -> Profile:
-    with _failures(code, example):
+    with users_errors(f"the module of {_defined(code)}, on one example or a few,"):
         features = _check_independence(code, copy_of(module).eval(), example)
     profile = Profile(features, *_sizes(module), differentiable=_is_differentiable(module, example))
     tried = Start(str(code), 0, Order(example.shape[1:]), module, "", "", profile)
@@ -153,6 +163,8 @@ def _check_independence(code: Code, module: nn.Module, example: Tensor) -> int:
     moved = ~torch.isclose(before, after, rtol=1e-4, atol=1e-6).all(1)
     moved[len(example) // 2] = False
     by_batch = any(getattr(part, "track_running_stats", True) is False for part in module.modules())
+    if not by_batch:
+        features(example[:1].clone())  # as `predict` and the end of a split may ask
     if moved.any() and not by_batch:
         raise UserError(
             f"{_defined(code)}: in eval mode, one example changes the features of others in its batch. Does a "

@@ -38,7 +38,8 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
         )
     if tables.scores.task == "none":
         opening += (
-            " There are no labels, so each network is an autoencoder, and its accuracy is the R² of what it rebuilds."
+            " There are no labels, so each network is an autoencoder, and its accuracy is the R² of what it rebuilds. "
+            "On shuffled labels, it is to rebuild other examples."
         )
     elif tables.scores.task == "regress":
         opening += OF_NUMBERS
@@ -97,8 +98,8 @@ def _methods(settings: Settings, table: pd.DataFrame) -> str:
     text, others, table = "", table[~table["as_in_paper"]], table[table["as_in_paper"]]
     for name, rows in others[others["role"] != "control"].groupby("network", sort=False):
         layers = final_layers(rows[rows["activation"] == rows["activation"].iloc[0]])
-        named = [f"{row.layer}, {row.name.removeprefix('body.')} ({row.follows})" for row in layers.itertuples()]
-        text += f" {name} learns by its {LOSSES[rows['loss'].iloc[0]]}. Its layers are {listed(named, LISTED, '; ')}."
+        named = [_layer_in_words(row) for row in layers.itertuples()]
+        text += f" The {name} network learns by the {LOSSES[rows['loss'].iloc[0]]}: {listed(named, LISTED, '; ')}."
     if text:
         text += (
             " There, each input is uniform with the mean and variance that it has on training examples, and the others "
@@ -117,6 +118,11 @@ def _methods(settings: Settings, table: pd.DataFrame) -> str:
             found.append(f"{name} takes {rows['step'].max():,} updates, where the paper has 250,000")
     departures = f" Departures from the paper: {'; '.join(found)}." if found else ""
     return f"The paper's networks have no biases, and learn by plain SGD on the squared error.{departures}{text}"
+
+
+def _layer_in_words(row: Any) -> str:
+    follows = {"none": "", "gates": ", recurrent"}.get(row.follows, f", then {row.follows}")
+    return f"layer {row.layer} is {row.name}{follows}"
 
 
 def _by_network(table: pd.DataFrame, role: str) -> claims.Cases:
@@ -169,8 +175,14 @@ def _claims_and_diagnostics(out: Section, sigmoid: pd.DataFrame, tables: Results
     if not (main := _by_network(sigmoid, "main")):
         return
     controls = {name.removesuffix("-shuffled"): rows for name, rows in _by_network(sigmoid, "control").items()}
-    claims.judge_moves(out, main, controls)
-    claims.judge_flat(out, main)
+    narrowed = dict(main)
+    for name, rows in main.items():  # to the layers that are resolved, in the control too
+        if layers := set(resolved(pd.concat([rows, controls.get(name)]))["layer"]):
+            narrowed[name] = rows[rows["layer"].isin(layers)]
+            if name in controls:
+                controls[name] = controls[name][controls[name]["layer"].isin(layers)]
+    claims.judge_moves(out, narrowed, controls)
+    claims.judge_flat(out, narrowed)
     first_on = {rows["dataset"].iloc[0]: name for name, rows in reversed(main.items())}
     if {"iris", "small"} <= first_on.keys():
         claims.judge_apart(out, {first_on[dataset]: main[first_on[dataset]] for dataset in ("small", "iris")})

@@ -39,14 +39,16 @@ def answer(scores: Scores, table: pd.DataFrame) -> str:
         return f"{failure} The EI of a network that did not learn says nothing about this task."
     rows = rows[rows["learned"]]
     twins = (table["network"] == f"{name}-shuffled") & (table["activation"] == activation)
-    text = _largest_change(network, rows, table[twins & table["seed"].isin(rows["seed"])])
+    text = _largest_change(
+        network, rows, table[twins & table["seed"].isin(rows["seed"])], "targets" if scores.task == "none" else "labels"
+    )
     text += f" Its test {TERMS[scores.task].accuracy} is {percent(scores.of(final(rows), 'test_accuracy'))}."
     if failed := not_learned(table):
         text += f" Left out, as they did not learn: {listed(failed, 3)}."
     return text
 
 
-def _largest_change(network: str, rows: pd.DataFrame, control: pd.DataFrame) -> str:
+def _largest_change(network: str, rows: pd.DataFrame, control: pd.DataFrame, targets: str) -> str:
     """Beyond the control's, if there is one. A change that is clear of zero comes before a larger one that is not."""
 
     both = pd.concat([rows, control])
@@ -69,9 +71,9 @@ def _largest_change(network: str, rows: pd.DataFrame, control: pd.DataFrame) -> 
     layer = max(beyond, key=lambda number: (is_clear(beyond[number]), abs(beyond[number].mean)))
     figures = f"changes its {column.replace('ei', 'EI')} by {signed(own[layer], 'bits')}"
     if layer in shuffled:
-        figures += f", against {signed(shuffled[layer], 'bits')} on shuffled labels"
+        figures += f", against {signed(shuffled[layer], 'bits')} on shuffled {targets}"
     if is_clear(beyond[layer]):
         return f"Watch layer {layer} of {network}: training {figures}."
-    noise = "what shuffled labels give" if layer in shuffled else "zero"
+    noise = f"what shuffled {targets} give" if layer in shuffled else "zero"
     verdict = f"No layer of {network} changes clearly beyond {noise}: add seeds."
     return f"{verdict} The widest gap is in layer {layer}: training {figures}."

@@ -19,6 +19,7 @@ PEAK_NAMES = {"sigmoid": "e = 2.72", "tanh": "coth 1 = 1.31", "relu": "1"}
 PEAK_TOLERANCE = 0.1
 FLAT, HARDLY = 0.1, 0.25  # shares of a speed, and of a distance
 EDGE_BITS = "bits an edge"
+WHICH = "Of the paper's networks the sigmoid ones count, and of a network the layers whose whole EI is resolved."
 
 
 def _judge_peak(found: float, claimed: float) -> Judgement:
@@ -55,7 +56,7 @@ def _obstacle(cases: Cases, needs_ei: bool = True) -> str:
             "widen it; or check that the inputs say anything of the label."
         )
     if needs_ei and (wide := [name for name, rows in cases.items() if rows["ei"].isna().any()]):
-        return f"Whole EI cannot be resolved in every layer of {', '.join(wide)}. Narrow its layers in ei.networks."
+        return f"Whole EI cannot be resolved for the layers of {', '.join(wide)}. Narrow its layers in ei.networks."
     return ""
 
 
@@ -100,9 +101,9 @@ def judge_moves(out: Section, main: Cases, controls: Cases) -> None:
             )
             + " of it in the faster half",
         ),
-        rule="In each main sigmoid network, the half of the updates with the fastest fall of the train loss holds "
+        rule="In each main network, the half of the updates with the fastest fall of the train loss holds "
         "most of the change in EI, and more than the same updates hold on shuffled labels. Only change beyond two "
-        "standard errors counts.",
+        f"standard errors counts. {WHICH}",
         figure="training-1",
         control=("shuffled labels", judge(gaps(shuffled, 1))) if shuffled else None,
     )
@@ -128,8 +129,8 @@ def judge_flat(out: Section, main: Cases) -> None:
             "; ".join(f"{name} moves at {percent(speed, 0)} of its earlier speed" for name, speed in speeds.items())
             or "no main network overfits in every seed",
         ),
-        rule=f"In the main sigmoid networks whose test loss ends {OVERFIT_RISE - 1:.0%} or more above its minimum in "
-        "every seed, EI moves under a tenth as fast after that minimum as before it.",
+        rule=f"In the main networks whose test loss ends {OVERFIT_RISE - 1:.0%} or more above its minimum in "
+        f"every seed, EI moves under a tenth as fast after that minimum as before it. {WHICH}",
         figure="training-1",
     )
 

@@ -62,8 +62,7 @@ def without_labels(out: Section, tables: Results, settings: Settings, kind: str)
         )
     out.paragraph(
         f"There are no labels, so z is to describe the example itself. {encoder_in_words(tables, settings)} The loss "
-        "is "
-        f"the distortion plus β times the rate. At β = {beta:g}, rate and distortion together are lowest on "
+        f"is the distortion plus β times the rate. At β = {beta:g}, rate and distortion together are lowest on "
         "validation. The encoder of its best seed is saved in results/vib/model.safetensors."
     )
     autoencoder(out, tables, settings, kind)

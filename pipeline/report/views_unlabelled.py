@@ -73,8 +73,8 @@ def section(out: Section, tables: Results, settings: Settings, about: dict[str, 
         out.answer = f"No views are recommended, as the best teach the encoder nothing. With {_named(final)}, {found}."
     out.paragraph(
         f"Encoders learn by InfoNCE to match two views of an example, for {settings.steps:,} steps. There are no "
-        "labels "
-        f"to probe with, so views are scored by {RULE}. That is a rule of thumb: the rank alone favours the mildest "
+        f"labels to probe with, so views are scored by {RULE}. That is a rule of thumb: the rank alone favours the "
+        "mildest "
         "views. The best are trained again for "
         f"{settings.final_factor * settings.steps:,} steps. That rank is the exponential of the entropy of the "
         f"features' singular values. Identical views are passed over.{encoders_in_words(tables, settings)}"

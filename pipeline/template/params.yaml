@@ -19,7 +19,7 @@ data:
   decimal: auto # a table's decimal mark: auto, "." or ","
   kind: auto # what an array with three axes holds: auto, image or series
   channels: auto # where an array has them: first, last, or auto for the shorter of those two axes
-  side: 14 # larger images are reduced to this many pixels on their longer side. At most 224
+  side: auto # larger images are reduced to this many pixels on their longer side, at most 224. auto: 14, or 224 for an embed function
   validation: 0.2 # share of examples on which every choice is made
   test: 0.2 # share on which results are reported, unless the source has its own test set
   seed: 0 # of the splits and of generated data

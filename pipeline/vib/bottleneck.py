@@ -105,11 +105,8 @@ def _are_distributions(targets: Tensor) -> bool:
 
 
 def _normal_misfit(outputs: Tensor, targets: Tensor) -> Tensor:
-    means, truth = outputs, targets
-    if truth.shape[-1:] == (1,) and truth.ndim > 1:
-        truth = truth.squeeze(-1)
-    if means.shape[-1:] == (1,) and means.ndim > truth.ndim:
-        means = means.squeeze(-1)
+    truth = targets.unsqueeze(1) if targets.ndim == 1 < outputs.ndim else targets
+    means = outputs.unsqueeze(1) if outputs.ndim == 1 < truth.ndim else outputs
     if truth.shape not in (means.shape, means.shape[1:]):
         raise UserError(
             f"float targets of the shape {tuple(targets.shape)} need one output for each, not {tuple(outputs.shape)}. "

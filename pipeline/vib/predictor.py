@@ -15,7 +15,7 @@ from pipeline.data.pixels import CHUNK_VALUES
 from pipeline.errors import UserError
 from pipeline.model_files import model_bytes, read_model
 from pipeline.pack.modules import Start
-from pipeline.pack.saved import module_record, module_weights, rebuilt
+from pipeline.pack.saved import rebuilt, saved_module
 from pipeline.vib.bottleneck import Bottleneck
 from pipeline.vib.model import centred
 from pipeline.vib.settings import Design
@@ -74,7 +74,8 @@ class Predictor(nn.Module):
     def _z(self, x: Tensor) -> Tensor:
         if self.about.get("centres", self.about["kind"] == "image"):
             x = centred(x)
-        return self.bottleneck(self.body(x.flatten(1) if self.module is None else self.module(x)))[0]
+        features = x if self.module is None else self.module(x)
+        return self.bottleneck(self.body(features.reshape(len(x), self.about["sizes"][0])))[0]
 
 
 def serialise(
@@ -95,8 +96,8 @@ def serialise(
     about |= {"recommended": recommended, "target": data.target}
     about["centres"] = data.kind == "image" and design.encoder != "own"
     if start:
-        about["module"] = module_record(start)
-        weights |= module_weights(start, member, "body.module.", "module.")
+        about["module"], of_module = saved_module(start, member, "body.module.", "module.")
+        weights |= of_module
     return model_bytes(weights, about)
 
 

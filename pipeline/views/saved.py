@@ -16,7 +16,7 @@ from pipeline.errors import UserError
 from pipeline.model_files import model_bytes, read_model
 from pipeline.pack.modules import set_tensors
 from pipeline.pack.random import Seeds
-from pipeline.pack.saved import module_record, module_weights, rebuilt
+from pipeline.pack.saved import rebuilt, saved_module
 from pipeline.run import Finished
 from pipeline.settings import parse, plain
 from pipeline.views.encoders import LAYERS, Encoders
@@ -35,7 +35,7 @@ class Alone(nn.Module):
         self.module = module
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.module(x[0]).unsqueeze(0)
+        return self.module(x[0]).reshape(1, x.shape[1], -1)
 
 
 class ViewsModel(nn.Module):
@@ -135,14 +135,14 @@ def _prefix(side: int) -> str:
 def serialise(final: Finished, data: Dataset, recommended: bool) -> bytes:
     design, shapes = final.run.shared, [row["shape"] for row in final.result.tables["shapes"]]
     starts = final.run.starts[: len(shapes)] if design.encoder != "mlp" else ()
-    about = {
+    about: dict[str, Any] = {
         "family": design.family,
         "setting": plain(final.run.own.setting),
         "function": design.custom and str(design.custom.function),
         "recommended": recommended,
         "training": {name: getattr(design, name) for name in ("hidden", "code", "temperature")},
         "layers": LAYERS[design.encoder],
-        "modules": [module_record(start) | {"features": start.profile.features} for start in starts],
+        "modules": [],
         "shapes": shapes,
         "shape": data.shape,
         "encoding": data.encoding,
@@ -150,7 +150,9 @@ def serialise(final: Finished, data: Dataset, recommended: bool) -> bytes:
     }
     weights = {name: array for name, array in final.arrays().items() if name not in ("first", "second")}
     for side, start in enumerate(starts):
-        weights |= module_weights(start, weights, _prefix(side), _prefix(side))
+        record, of_module = saved_module(start, weights, _prefix(side), _prefix(side))
+        about["modules"].append(record)
+        weights |= of_module
     return model_bytes(weights, about)
 
 
