@@ -12,17 +12,8 @@ from pipeline.data.dataset import SPLITS, Dataset
 from pipeline.mi.intervals import LEVEL, SHARE, UNBOUNDED, Outcomes, unexplained
 from pipeline.run import Finished
 
-NEVER_NEGATIVE = {
-    "error",
-    "loss",
-    "nll",
-    "rate",
-    "distortion",
-    "ei",
-    "sensitivity",
-    "rank",
-    "score",
-}  # as a word of a column's name
+# As a word of a column's name.
+NEVER_NEGATIVE = {"error", "loss", "nll", "rate", "distortion", "ei", "sensitivity", "rank", "score"}
 UNEVEN = 1.5  # times as many examples in the largest class as in the smallest
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 from samples import read, written
 from sklearn.datasets import load_digits
 from torch import nn
+from workspaces import Workspace, stages_run
 
 from pipeline import run_study, vib, views
 from pipeline.data.backbones import open_backbone
@@ -140,6 +141,18 @@ def test_views_are_drawn_before_the_frozen_model(tmp_path):
     assert model.views(x)[1].shape == (200, 1, 8, 8) and model.encode(x).shape == (200, 256)
     with pytest.raises(UserError, match=r"load\(path, embed="):
         views.load(path)
+
+
+@pytest.mark.long
+def test_embedded_pictures_without_labels_go_through_a_workspace(models, pictures, tmp_path):
+    options = ("--data", pictures, "--embed", models / "pictures")
+    study = Workspace.init(
+        tmp_path / "study", "data.task=none", "views.families={augment: [0.1, 0.5]}", options=options
+    )
+    assert "embed: 100%" in study.repro().stderr and stages_run(study.repro().stdout) == ["check"]
+    study.assert_whole("vib", "views", "ei")
+    assert vib.load(study.path / "results/vib/model.safetensors").encode(pictures).shape == (80, 8)
+    assert views.load(study.path / "results/views/model.safetensors").views(pictures)[0].shape == (80, 3, 16, 16)
 
 
 def test_pickled_weights_and_a_models_own_code_are_refused(models, reviews, tmp_path):

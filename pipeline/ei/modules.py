@@ -55,9 +55,8 @@ def compute(data: Dataset, runs: Sequence[Run[Design, Member]], schedule: Sequen
     def scored(x: Tensor, y: Tensor, rows: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """Each member's loss and accuracy on each example."""
         chunk = max(1, CHUNK_VALUES // data.features)
-        outputs = torch.cat(
-            [networks(floats(p).expand(len(runs), *p.shape)) for p in x[: rows.shape[1]].split(chunk)], 1
-        )
+        parts = x[: rows.shape[1]].split(chunk)
+        outputs = torch.cat([networks(floats(part).expand(len(runs), *part.shape)) for part in parts], 1)
         wanted = torch.cat([targets(x, y, part) for part in rows.split(chunk, 1)], 1)
         lost = losses(outputs, wanted, method).cpu().numpy()
         if data.task == "classify":

@@ -1,6 +1,5 @@
 """The built-in networks that depart from the paper, as plain modules. The study adds their last layer."""
 
-import math
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pipeline.data.pixels import coarse_shape, flat
+from pipeline.data.pixels import flat
 from pipeline.deferred import Code
 from pipeline.ei.bins import ACTIVATIONS
 from pipeline.ei.settings import Design
@@ -35,9 +34,11 @@ def options_of(design: Design) -> dict[str, Any]:
 def network(
     shape: Sequence[int], hidden: Sequence[int], activation: str, bias: bool, convolves: bool, scale: float
 ) -> nn.Sequential:
-    layers = convolutional(shape) if convolves else nn.Sequential(Flat())
-    inputs = layers(torch.zeros(1, *shape)).shape[1] if convolves else math.prod(coarse_shape(shape))
-    for pair in pairwise([inputs, *hidden]):
-        layers.extend([layer := nn.Linear(*pair, bias=bias), deepcopy(ACTIVATIONS[activation])])
+    layers = nn.Sequential()
+    layers.add_module("conv" if convolves else "flat", convolutional(shape) if convolves else Flat())
+    inputs = layers(torch.zeros(1, *shape)).shape[1]
+    for depth, pair in enumerate(pairwise([inputs, *hidden]), 1):
+        layers.add_module(f"hidden{depth}", layer := nn.Linear(*pair, bias=bias))
+        layers.add_module(f"{activation}{depth}", deepcopy(ACTIVATIONS[activation]))
         layer.weight.data.mul_(scale)
     return layers

@@ -116,7 +116,7 @@ class Modules(nn.Module):
         self.spans = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
         self.shells = {start: copy_of(start.module).to(device) for start in dict.fromkeys(starts)}
         # A part that the user's function put in eval mode, such as a frozen batch norm, stays in it.
-        # A module to be trained that is wholly in it was only loaded so.
+        # But `from_pretrained` returns a whole module in eval mode, and that is still meant to train.
         meant = [shell for shell in self.shells.values() if shell.training or not has_trained_weights(shell)]
         self.still = [part for shell in meant for part in shell.modules() if not part.training]
 
@@ -175,15 +175,12 @@ class Modules(nn.Module):
         spans = self.spans if self.maps else [slice(number, number + 1) for number in range(len(x))]
         for span, tensors in zip(spans, self._shares(spans)):
             start, examples = self.starts[span.start], x[span]
+            call = partial(self._call, self.shells[start])
             with seeded_globals(draw_seed(start.seed, "module", self.calls), x.device):
                 if len(examples) == 1:
-                    features = self._call(
-                        self.shells[start], {n: t.squeeze(0) for n, t in tensors.items()}, examples[0]
-                    )[None]
+                    features = call({name: part.squeeze(0) for name, part in tensors.items()}, examples[0])[None]
                 else:
-                    mapped = torch.vmap(
-                        partial(self._call, self.shells[start]), (0, None if self.alike else 0), randomness="same"
-                    )
+                    mapped = torch.vmap(call, (0, None if self.alike else 0), randomness="same")
                     with mapping():
                         features = mapped(tensors, examples[0] if self.alike else examples)
             yield features

@@ -61,19 +61,22 @@ def starts_of(
     with warnings.catch_warnings(action="ignore"):
         for seed in seeds:
             module = built(code, example, seed, purpose)
-            if not starts and not is_alike(
-                response(module, order), response(built(code, example, seed, purpose), order)
-            ):
-                raise UserError(
-                    f"{_defined(code)} builds another module each time, so no run would follow from its seed. Draw "
-                    "from the global generators of torch or NumPy, or seed your own"
-                )
+            if not starts:
+                _check_repeatable(code, order, module, built(code, example, seed, purpose))
             if head:
                 module = with_head(module, example, head, seed)
             profile = profile or _profile(code, module, example)
             origin = digest([source, seed, vars(order)])
             starts[seed] = Start(str(code), seed, order, module, origin, contents(module), profile)
     return starts
+
+
+def _check_repeatable(code: Code, order: Order, first: nn.Module, second: nn.Module) -> None:
+    if not is_alike(response(first, order), response(second, order)):
+        raise UserError(
+            f"{_defined(code)} builds another module each time, so no run would follow from its seed. Draw from the "
+            "global generators of torch or NumPy, or seed your own"
+        )
 
 
 def response(module: nn.Module, order: Order) -> Tensor:

@@ -27,7 +27,7 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
         "A layer's inputs are forced to be independent and uniform, and inputs and outputs are cut into "
         f"{settings.bins} bins. EI is the mutual information between the two vectors. EI_parts sums it over single "
         "edges, and sensitivity does so with the other inputs at 0; both are exact. Degeneracy is sensitivity less "
-        "EI, and φ is EI less EI_parts. ReLU outputs past 1 are "
+        "EI, and φ is EI less EI_parts. ReLU outputs past their range are "
         f"{'clipped' if settings.overflow == 'clip' else 'dropped'}. A small weight does not carry its output out of "
         "one bin, so an untrained layer's sensitivity near 0 shows the bins' limit, not the layer."
     )
@@ -122,7 +122,7 @@ def _methods(settings: Settings, table: pd.DataFrame) -> str:
 
 def _layer_in_words(row: Any) -> str:
     follows = {"none": "", "gates": ", recurrent"}.get(row.follows, f", then {row.follows}")
-    return f"layer {row.layer} is {row.name}{follows}"
+    return f"layer {row.layer} is {row.name.removeprefix('body.')}{follows}"
 
 
 def _by_network(table: pd.DataFrame, role: str) -> claims.Cases:

@@ -109,7 +109,7 @@ def methods_section(studies: Mapping[str, Results]) -> Section:
     )
     out.table(
         "settings",
-        "The settings, as in params.yaml.",
+        "The settings, as in params.yaml. Those that are auto or empty are left out.",
         ["Study", "Settings"],
         [[name, settings_text(tables.sweep["settings"])] for name, tables in studies.items()],
         widths=(0, 1),
@@ -156,7 +156,7 @@ def settings_text(value: Any) -> str:
         parts = {
             name: settings_text(inner)
             for name, inner in value.items()
-            if inner not in ([], {}, None) and name != "enabled"
+            if inner not in ([], {}, None, "auto") and name != "enabled"
         }
         return "; ".join(
             f"{name} ({text})" if isinstance(value[name], dict) else f"{name} {text}" for name, text in parts.items()

@@ -70,14 +70,13 @@ def section(out: Section, tables: Results, settings: Settings, about: dict[str, 
             "results/views/model.safetensors has these views and their encoder."
         )
     else:
-        out.answer = f"No views are recommended, as the best teach the encoder nothing. With {_named(final)}, {found}."
+        out.answer = f"No views are recommended, as the best do not clearly share anything. With {_named(final)}, {found}."
     out.paragraph(
         f"Encoders learn by InfoNCE to match two views of an example, for {settings.steps:,} steps. There are no "
-        f"labels to probe with, so views are scored by {RULE}. That is a rule of thumb: the rank alone favours the "
-        "mildest "
-        "views. The best are trained again for "
-        f"{settings.final_factor * settings.steps:,} steps. That rank is the exponential of the entropy of the "
-        f"features' singular values. Identical views are passed over.{encoders_in_words(tables, settings)}"
+        f"labels to probe with, so views are scored by {RULE}. That rank is the exponential of the entropy of the "
+        "features' singular values; alone, it favours the mildest views. The score is a rule of thumb. Its best views, "
+        f"unless they are identical, are trained again for {settings.final_factor * settings.steps:,} steps."
+        f"{encoders_in_words(tables, settings)}"
     )
     table, best = whole_settings(tables.main, ["family", "setting"]), chosen[chosen["best_of"] == "family"]
     out.figure(

@@ -25,7 +25,7 @@ def run_study(name: str) -> None:
     datasets, runs = Prepared.read(PREPARED, settings.data.embed), None
     if plans := os.environ.get("INFOSWEEP_PLANS"):  # `launch` made them where the user's files are
         runs = pickle.loads(Path(plans, name).read_bytes()) if Path(plans, name).exists() else None
-    else:
+    elif settings.codes():
         for other in STUDIES:  # so that a fault in a later study's model shows before any training
             if other != name:
                 own_runs(other, settings, datasets)

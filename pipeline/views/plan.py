@@ -110,12 +110,9 @@ def _cases(settings: Settings, base: Design, data: Dataset, embedded: bool) -> I
         for value in custom.settings:
             yield replace(base, family=name, custom=replace(custom, settings=(value,)), custom_code=code), value
     if listed["known"] and data.classes:
-        entropy = entropy_bits(data.train.y)
+        entropy = entropy_bits(data.train.y)  # the claimed sweet spot, which is always among the settings
         if all(abs(bits - entropy) > 0.1 for bits in listed["known"]):
-            yield (
-                replace(base, family="known"),
-                round(entropy, 2),
-            )  # the claimed sweet spot is always among the settings
+            yield replace(base, family="known"), round(entropy, 2)
 
 
 def run_of(design: Design, member: Member, home: str, data: Dataset, starts: Sequence[Start]) -> Run[Design, Member]:

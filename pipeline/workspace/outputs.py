@@ -19,7 +19,7 @@ from pipeline.layout import FINGERPRINTS, METRICS, PREPARED, REPORTS, RESULTS, s
 from pipeline.studies import STUDIES
 from pipeline.study import Plot
 
-DATASETS = ("main", "small", "iris", "coloured", "regimes", "mixtures")
+DATASETS = ("main", "small", "iris", "coloured", "regimes", "mixtures", "pictures")
 MATTER_TABLES = ("datasets", "claims", "rules", "settings", "provenance")
 # Users also convert figures themselves, under the same names. So DVC never sees these, and foreign ones are let be.
 CONVERTED = (".svg", ".png")
