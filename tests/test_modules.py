@@ -271,6 +271,13 @@ def test_saved_views_and_networks_of_own_modules_open_and_unreadable_views_are_n
         assert (network(torch.tensor(X[:, None] / 16).float()).argmax(1).numpy() == Y).mean() > 0.7
 
 
+def test_two_nameless_networks_of_one_design_share_no_pack():
+    first, second = (lambda shape: mlp(shape)), (lambda shape: nn.Flatten())
+    networks = {name: {"model": model, "steps": 2, "checkpoints": 1} for name, model in (("a", first), ("b", second))}
+    table = run_study("ei", X, Y, networks=networks, seeds=[0], tolerance=0.5).table
+    assert table.groupby("network")["layer"].max().to_dict() == {"a": 3, "b": 1}
+
+
 def test_layers_are_found_inside_attention_and_recurrent_modules_and_a_batch_norm_is_folded():
     x = torch.rand(64, 1, 8, 8, generator=generator(0, "x"))
     found = {row["name"]: row["follows"] for row in layers_of(Transformer((1, 8, 8)).eval(), x)}

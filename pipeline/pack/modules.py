@@ -74,13 +74,17 @@ class Start:
     seed: int
     order: Order
     module: nn.Module
-    origin: str  # a digest of its function's code, the seed and the order
+    kind: str  # a digest of its function and the order, which the starts of one pack share
     contents: str  # a digest of its weights and settings, which the function may have read from any file
     profile: Profile
 
     @property
+    def origin(self) -> str:
+        return f"{self.kind} {self.seed}"
+
+    @property
     def digest(self) -> str:
-        return self.origin + self.contents
+        return f"{self.origin} {self.contents}"
 
 
 def copy_of(module: nn.Module) -> nn.Module:

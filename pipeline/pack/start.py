@@ -56,7 +56,8 @@ def starts_of(
 ) -> dict[int, Start]:
     """By seed, for examples like `x`. A `head` adds a linear layer with that many outputs."""
     example = floats(torch.tensor(x[:TRIED_EXAMPLES]))
-    order, source, profile = Order(x.shape[1:], purpose, head), fingerprint_of(code), None
+    order, profile = Order(x.shape[1:], purpose, head), None
+    kind = digest([str(code), fingerprint_of(code), vars(order)])
     starts: dict[int, Start] = {}
     with warnings.catch_warnings(action="ignore"):
         for seed in seeds:
@@ -66,8 +67,7 @@ def starts_of(
             if head:
                 module = with_head(module, example, head, seed)
             profile = profile or _profile(code, module, example)
-            origin = digest([source, seed, vars(order)])
-            starts[seed] = Start(str(code), seed, order, module, origin, contents(module), profile)
+            starts[seed] = Start(str(code), seed, order, module, kind, contents(module), profile)
     return starts
 
 

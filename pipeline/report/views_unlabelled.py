@@ -70,7 +70,9 @@ def section(out: Section, tables: Results, settings: Settings, about: dict[str, 
             "results/views/model.safetensors has these views and their encoder."
         )
     else:
-        out.answer = f"No views are recommended, as the best do not clearly share anything. With {_named(final)}, {found}."
+        out.answer = (
+            f"No views are recommended, as the best do not clearly share anything. With {_named(final)}, {found}."
+        )
     out.paragraph(
         f"Encoders learn by InfoNCE to match two views of an example, for {settings.steps:,} steps. There are no "
         f"labels to probe with, so views are scored by {RULE}. That rank is the exponential of the entropy of the "

@@ -38,7 +38,7 @@ def make_packs(
     groups: dict[str, Pack] = defaultdict(dict)
     # Runs that start from one module go side by side, where a single call can serve them all.
     for key, run in sorted(left.items(), key=lambda item: [start.seed for start in item[1].starts]):
-        kinds = [[start.name, start.profile.features] for start in run.starts]
+        kinds = [start.kind for start in run.starts]
         groups[json.dumps([run.dataset, plain(run.shared), kinds], sort_keys=True)][key] = run
 
     share = sum(map(seconds, groups.values())) / workers

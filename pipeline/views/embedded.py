@@ -63,8 +63,8 @@ def backbone_start(data: Dataset, embed: Code | str) -> Start:
         data.encoding["embed"],
     )
     profile = Profile(len(about["mean"]), 0, sum(weight.nbytes for weight in backbone.parameters()))
-    origin = fingerprint_of(embed) if isinstance(embed, Code) else digest(embed)
-    return Start(about["model"], 0, Order(data.shape), backbone, origin, about["weights"], profile)
+    kind = fingerprint_of(embed) if isinstance(embed, Code) else digest(embed)
+    return Start(about["model"], 0, Order(data.shape), backbone, kind, about["weights"], profile)
 
 
 def passes(data: Dataset) -> int:
