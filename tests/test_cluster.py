@@ -133,7 +133,7 @@ def with_own_models(folder, vib, views, ei, *assignments):
 )
 def test_own_models_reach_workers_that_cannot_see_their_files(cluster, way, models):
     address = [] if way == "launched" else [f"cluster.address={cluster.address}"]
-    study = with_own_models(cluster.drivers / way, *models, "cluster.gpus_per_pack=1", *address)
+    study = with_own_models(cluster.drivers / f"own {way}", *models, "cluster.gpus_per_pack=1", *address)
     if way == "launched":
         study.run("infosweep", "launch", "--address", cluster.dashboard, **cluster.env)
         assert study.repro().stdout.count(" 0 to compute") == 4
