@@ -6,12 +6,14 @@ import torch
 from test_ei import REFERENCE, linear
 from test_views import CASES, datasets, planned, started  # noqa: F401
 
-from benchmarks import closed_forms
+from benchmarks import closed_forms, own_models
+from pipeline.deferred import Code
 from pipeline.ei import measure
 from pipeline.ei import runs as ei_runs
 from pipeline.ei import settings as ei_settings
 from pipeline.mi import estimate
 from pipeline.pack.loop import Loop
+from pipeline.pack.start import starts_of
 from pipeline.run import Run
 from pipeline.vib import runs as vib_runs
 from pipeline.vib.settings import Attacks, Design, Member
@@ -56,6 +58,18 @@ def test_views_learn_as_on_the_cpu(datasets, name, family, settings, design):  #
         for d in ("cpu", "cuda")
     )
     assert cuda == pytest.approx(cpu, abs=0.3)
+
+
+@pytest.mark.parametrize("function", [own_models.cnn, own_models.Transformer, own_models.Recurrent])
+def test_own_modules_learn_as_on_the_cpu(digits, function):
+    starts = starts_of(Code.parse(function), digits.train.x, range(3))
+    design = Design(task="classify", encoder="own", steps=500, precision="auto", attacks=Attacks(epsilons=(0.1,)))
+    members = [Member("vib", beta, seed) for seed in starts for beta in (0.003, 0.01)]
+    runs = [Run("", {}, "", design, member, starts=(starts[member.seed],)) for member in members]
+    cpu, cuda = (
+        np.mean([r.metrics["izy_bits"] for r in vib_runs.compute(digits, runs, Loop(d))]) for d in ("cpu", "cuda")
+    )
+    assert cuda == pytest.approx(cpu, rel=0.1)
 
 
 def test_estimate():
