@@ -99,8 +99,7 @@ class Embedder(nn.Module):
     def _in_eight_bits(self, picture: np.ndarray) -> np.ndarray:
         if len(picture) not in (1, 3):
             raise UserError(f"data.embed: a pretrained model reads 1 or 3 channels, not {len(picture)}")
-        low, high = self.recipe["low"], self.recipe["high"]
-        shades = np.rint(255 * np.nan_to_num((picture.astype(np.float32) - low) / (high - low)).clip(0, 1))
+        shades = np.rint(255 * encoding.as_shades(self.recipe, picture))
         return np.broadcast_to(shades, (3, *picture.shape[1:])).astype(np.uint8)
 
 

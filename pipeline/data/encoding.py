@@ -92,11 +92,15 @@ def encode(recipe: Mapping[str, Any], raw: Any) -> np.ndarray:
     return np.nan_to_num(standard).clip(-CLIP, CLIP).astype(np.float32)
 
 
+def as_shades(recipe: Mapping[str, Any], pixels: np.ndarray) -> np.ndarray:
+    """From 0 to 1."""
+    return np.nan_to_num((pixels.astype(np.float32) - recipe["low"]) / (recipe["high"] - recipe["low"])).clip(0, 1)
+
+
 def _encode_images(recipe: Mapping[str, Any], x: np.ndarray) -> np.ndarray:
     encoded, start = np.empty((len(x), *recipe["shape"]), recipe.get("held_as", "float32")), 0
     for part in chunks(x):
-        shades = np.nan_to_num((part.astype(np.float32) - recipe["low"]) / (recipe["high"] - recipe["low"])).clip(0, 1)
-        shades = resize(shades, encoded.shape[2:])
+        shades = resize(as_shades(recipe, part), encoded.shape[2:])
         encoded[start : start + len(part)] = np.rint(255 * shades) if encoded.dtype == np.uint8 else shades
         start += len(part)
     return encoded

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data.cells import as_levels
+from pipeline.data.dataset import quantile_levels
 from pipeline.data.source import TRAIN, VAL, Source, listed, place
 from pipeline.data.splits import Splits
 from pipeline.data.wild import NUMBERS, PIXELS, wild_among
@@ -71,8 +72,7 @@ def _binned(cells: pd.Series, fitted: int, bins: int) -> np.ndarray:
     if cells.dtype == "str":
         return pd.factorize(as_levels(cells))[0]
     values = np.nan_to_num(cells.to_numpy(np.float64), nan=np.inf)
-    ranked = np.sort(values[:fitted])
-    starts = np.unique(ranked)
-    if len(starts) > bins:
-        starts = np.unique(ranked[np.arange(bins) * fitted // bins])
-    return np.searchsorted(starts[1:], values, "right")
+    distinct = np.unique(values[:fitted])
+    if len(distinct) > bins:
+        return quantile_levels(values, bins, values[:fitted])
+    return np.searchsorted(distinct[1:], values, "right")

@@ -48,5 +48,10 @@ def flat_rows(x: np.ndarray) -> np.ndarray:
     return np.concatenate([flat(torch.tensor(part)).numpy() for part in chunks(x)])
 
 
+def in_batches(x: Tensor, most: int = 1000) -> tuple[Tensor, ...]:
+    """Of at most `most` examples, and fewer where those are large."""
+    return x.split(max(1, min(most, CHUNK_VALUES // x.shape[1:].numel())))
+
+
 def chunks(x: np.ndarray) -> list[np.ndarray]:
     return np.array_split(x, max(1, min(len(x), x.size // CHUNK_VALUES)))

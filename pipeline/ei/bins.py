@@ -37,6 +37,11 @@ def activation_module(activation: Activation) -> nn.Module:
     return ACTIVATIONS[name]
 
 
+def activation_name(activation: nn.Module) -> str:
+    kind = type(activation)
+    return next((name for name, known in ACTIVATIONS.items() if type(known) is kind), kind.__name__)
+
+
 def is_known(activation: nn.Module) -> bool:
     """Known activations act on each unit alone, and fall at most once before they rise."""
     return any(type(activation) is type(known) for known in ACTIVATIONS.values())

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from pipeline.ei.bins import ACTIVATIONS, PAPER_RANGES, Activation, Range, activation_module
+from pipeline.ei.bins import PAPER_RANGES, Activation, Range, activation_module, activation_name
 from pipeline.ei.channel import frozen_copy
 from pipeline.ei.layer import COLUMNS, ConstantOnExample, measure
 from pipeline.ei.trace import MEASURED, Step, traced_steps
@@ -51,8 +51,7 @@ def measure_model(
             own_range = None if activation is None and kind in PAPER_RANGES else out_range
         if x is not None and isinstance(step.layer, nn.Linear):
             x = x.reshape(-1, step.layer.in_features)  # the same layer at every position of a sequence
-        named = next((key for key, known in ACTIVATIONS.items() if type(known) is kind), kind.__name__)
-        row: dict[str, Any] = {"layer": name, "activation": named, "note": step.note}
+        row: dict[str, Any] = {"layer": name, "activation": activation_name(step.activation), "note": step.note}
         try:
             found = measure(step.layer, step.activation, in_range=in_range, out_range=own_range, example=x, **options)
             row |= found.row() | {"in_range": found.in_range, "out_range": found.out_range}

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.ei.bins import ACTIVATIONS
+from pipeline.ei.bins import activation_name
 from pipeline.ei.channel import CELLS
 from pipeline.ei.layer import COLUMNS, measure
 from pipeline.ei.running import steps_on
@@ -33,8 +33,7 @@ def layers_of(network: nn.Module, example: Tensor) -> list[Row]:
         if isinstance(layer, CELLS):
             follows, inputs, outputs = "gates", layer.input_size + layer.hidden_size, layer.hidden_size
         else:
-            kind = type(step.activation)
-            follows = next((key for key, known in ACTIVATIONS.items() if type(known) is kind), kind.__name__)
+            follows = activation_name(step.activation)
             inputs, outputs = layer.weight[0].numel() * getattr(layer, "groups", 1), len(layer.weight)
         rows.append({"name": name, "follows": follows, "inputs": inputs, "outputs": outputs})
     return rows

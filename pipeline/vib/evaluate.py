@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pipeline.data.dataset import Dataset, Split, surprise_bits
 from pipeline.mi.encoder_bounds import encoder_bounds
+from pipeline.mi.infonce import infonce_terms
 from pipeline.mi.intervals import unexplained
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Seeds
@@ -108,8 +109,7 @@ def label_information(means: Tensor, spread: Tensor, y: Tensor) -> Tensor:
     """
     means, y = means[:INFORMATION_SAMPLES, :BOUND_EXAMPLES], y[:BOUND_EXAMPLES]
     scores = -0.5 * ((y[:, None] - means[:, None]) / spread).square()  # [sample, i, j]: y_i given z_j
-    terms = scores.diagonal(dim1=1, dim2=2) - scores.logsumexp(2) + math.log(len(y))
-    return terms.double().mean(0) / math.log(2)
+    return infonce_terms(scores).double().mean(0) / math.log(2)
 
 
 def calibration_error(probabilities: Tensor, y: Tensor) -> Tensor:

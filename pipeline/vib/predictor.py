@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.mismatch import Preparer
-from pipeline.data.pixels import CHUNK_VALUES
+from pipeline.data.pixels import in_batches
 from pipeline.errors import UserError
 from pipeline.model_files import model_bytes, read_model
 from pipeline.pack.modules import Start
@@ -19,8 +19,6 @@ from pipeline.pack.saved import rebuilt, saved_module
 from pipeline.vib.bottleneck import Bottleneck
 from pipeline.vib.model import centred
 from pipeline.vib.settings import Design
-
-MOST_ROWS = 1000  # that pass the model at once
 
 
 class Predictor(nn.Module):
@@ -68,8 +66,7 @@ class Predictor(nn.Module):
     @torch.no_grad()
     def _applied(self, function: Callable[[Tensor], Tensor], raw: Any) -> Tensor:
         x, device = self._prepared(raw), self.bottleneck.head.weight.device
-        chunk = max(1, min(MOST_ROWS, CHUNK_VALUES // x.shape[1:].numel()))
-        return torch.cat([function(part.to(device)).cpu() for part in x.split(chunk)])
+        return torch.cat([function(part.to(device)).cpu() for part in in_batches(x)])
 
     def _z(self, x: Tensor) -> Tensor:
         if self.about.get("centres", self.about["kind"] == "image"):

@@ -49,8 +49,8 @@ def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
 
     finite = finite_members(*model.parameters())
     for index, (result, member) in enumerate(zip(results, members)):
-        losses = [point["train/loss"] for point in loop.curves[index]]
-        result.diverged = _has_exploded(result, data) or not (finite[index] and math.isfinite(losses[-1]))
+        loss = loop.curves[index][-1]["train/loss"]
+        result.diverged = _has_exploded(result, data) or not (finite[index] and math.isfinite(loss))
         if design.keep == "best":
             result.metrics["kept_step"] = model.kept_steps[index]
         if member.method == ("vae" if data.task == "none" else "vib"):

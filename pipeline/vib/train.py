@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipeline.data.dataset import Dataset
-from pipeline.data.pixels import CHUNK_VALUES, flat, flat_rows, floats, is_large
+from pipeline.data.pixels import flat, flat_rows, floats, in_batches, is_large
 from pipeline.pack.adam import Adam
 from pipeline.pack.average import Average, Best
 from pipeline.pack.layers import Linear
@@ -47,19 +47,34 @@ def label_values(values: Tensor, y: Tensor) -> Tensor:
 
 def posteriors(model: Model, x: Tensor, batch: int = 1000, dtype: torch.dtype = torch.float32) -> Posterior:
     """Of the same examples for every member."""
-    batch = max(1, min(batch, CHUNK_VALUES // x[0].numel()))
-    parts = [model.encode(floats(part, dtype).expand(len(model.noisy), *part.shape)) for part in x.split(batch)]
+    parts = [model.encode(floats(part, dtype).expand(len(model.noisy), *part.shape)) for part in in_batches(x, batch)]
     fields = zip(*((part.mean, part.scale, part.shear) for part in parts))
     return Posterior(*(None if field[0] is None else torch.cat(field, 1) for field in fields))  # type: ignore[arg-type]
 
 
-def misfit(task: str, outputs: Tensor, targets: Tensor, image: bool) -> Tensor:
-    """-log q(target|z) in nats. Numbers have a normal of unit variance, without its constant."""
+def misfit(
+    task: str,
+    outputs: Tensor,
+    targets: Tensor,
+    image: bool,
+    smoothing: Tensor | None = None,
+    confidence: Tensor | None = None,
+) -> Tensor:
+    """-log q(target|z) in nats. Numbers have a normal of unit variance, without its constant.
+
+    Classes may get each member's label smoothing and confidence penalty.
+    """
     if task == "reconstruct":
         return distortion(outputs, targets, image)
     if task == "regress":
         return 0.5 * (outputs.squeeze(-1) - targets).square()
-    return -label_values(log_softmax(outputs), targets)
+    log_q = log_softmax(outputs)
+    fit = -label_values(log_q, targets)
+    if smoothing is not None:
+        fit = (1 - smoothing) * fit - smoothing * log_q.mean(-1)
+    if confidence is not None:
+        fit = fit + confidence * (log_q.exp() * log_q).sum(-1)
+    return fit
 
 
 def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop, starts: Sequence[Start] = ()) -> Model:
@@ -98,13 +113,7 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop, 
         outputs = model.decode(posterior, seeds.normal("z", step, *shape) if model.any_noisy else None, loop.dtype)
 
         targets = flat(x, 2) if design.task == "reconstruct" else take(labels, rows)
-        fit = misfit(design.task, outputs, targets.unsqueeze(1), model.image)
-        if smoothing is not None or confidence is not None:
-            log_q = log_softmax(outputs)
-            if smoothing is not None:
-                fit = (1 - smoothing) * fit - smoothing * log_q.mean(-1)
-            if confidence is not None:
-                fit = fit + confidence * (log_q.exp() * log_q).sum(-1)
+        fit = misfit(design.task, outputs, targets.unsqueeze(1), model.image, smoothing, confidence)
         loss = fit.mean((1, 2)) + penalty(posterior)
 
         rate = design.learning_rate * design.final_rate_share ** (step / design.steps)

@@ -10,7 +10,7 @@ from torch import Generator, Tensor, nn
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.mismatch import Preparer
-from pipeline.data.pixels import CHUNK_VALUES
+from pipeline.data.pixels import in_batches
 from pipeline.deferred import Code
 from pipeline.errors import UserError
 from pipeline.model_files import model_bytes, read_model
@@ -23,8 +23,6 @@ from pipeline.views.encoders import LAYERS, Encoders
 from pipeline.views.families import Examples, Family, Pair, Views, family_of
 from pipeline.views.generator import ViewGenerator
 from pipeline.views.settings import Custom, Families, Training
-
-CHUNK = 1000  # examples that are encoded at once, at most
 
 
 class Alone(nn.Module):
@@ -81,9 +79,7 @@ class ViewsModel(nn.Module):
     @torch.no_grad()
     def encode(self, raw: Any) -> np.ndarray:
         """The features that the study's probe read."""
-        x = self.prepare(raw)
-        chunk = max(1, min(CHUNK, CHUNK_VALUES // x.shape[1:].numel()))
-        return torch.cat([self(part) for part in x.split(chunk)]).cpu().numpy()
+        return torch.cat([self(part) for part in in_batches(self.prepare(raw))]).cpu().numpy()
 
     @torch.no_grad()
     def prepare(self, raw: Any) -> Tensor:
