@@ -115,9 +115,19 @@ ei:
   relu_training: alive # ReLU units start switched on and learn at a tenth of the rate. paper: neither, and most die
   bins: 8
   overflow: clip # a ReLU output past its range: clip it into the last bin, or drop the sample as the paper's code does
-  tolerance: 0.02 # standard error of whole EI, in bits
+  tolerance: 0.02 # standard error of whole EI, in bits. That of a wide layer is half this share of its EI
   edge: { bins: [8, 16, 32, 64], reach: 8.0, points: 801 } # one edge, at weights from 0 to reach
   manifold: { bins: 64, reach: 10.0, points: 31 } # two inputs and a sigmoid; 0 points switches it off
+  population: # does causal structure predict the train-test gap? Each seed trains a ReLU network for every combination
+    enabled: true
+    width: [8, 16, 32]
+    depth: [1, 2] # hidden layers
+    learning_rate: [0.003, 0.01] # of AdamW
+    weight_decay: [0.0, 0.3]
+    data_share: [0.2, 1.0] # of `examples`
+    label_noise: [0.0, 0.3] # share of examples that get another's label
+    examples: 1000
+    steps: 1000
 
 report: # a change here reruns only the report
   figure_width: 6.93 # inches. A narrow figure gets more rows

@@ -11,7 +11,7 @@ from torch import nn
 
 from benchmarks.timing import DEVICE, defaults, one_core, timed
 from pipeline.ei import measure
-from pipeline.ei.layer import as_layer
+from pipeline.ei.kernels import linear
 from pipeline.ei.train import Networks
 from pipeline.files import read_json
 from pipeline.pack.random import Batches, Seeds
@@ -26,7 +26,7 @@ def against_deep_ei() -> None:
     case = next(
         case for case in read_json(Path("tests/data/ei-reference.json")) if case["name"] == "mnist 6-6, trained"
     )
-    layer = as_layer(torch.tensor(case["weight"]))
+    layer = linear(torch.tensor(case["weight"]))
     ours = [timed(measure, layer, "sigmoid", seed=seed) for seed in range(21)]
     seconds, worst = (
         statistics.median(seconds for seconds, _ in ours),

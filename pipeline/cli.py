@@ -1,14 +1,13 @@
 """The `infosweep` command. Each command imports what it needs, so that --help stays quick."""
 
 import contextlib
-from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
-from pipeline.errors import UserError, plain_errors
+from pipeline.errors import plain_errors
 
 app = typer.Typer(
     help="Measure information in neural networks. `infosweep init DIR`, then `dvc repro` in DIR, gives the report.",
@@ -113,36 +112,56 @@ def launch(
 
 @app.command()
 def ei(
-    file: Annotated[Path, Argument(help="A .safetensors file or a weights-only state dict.")],
+    model: Annotated[
+        str, Argument(help="A Hugging Face name or folder, or else a .safetensors file or a weights-only state dict.")
+    ],
+    data: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="For a name or folder: a folder of pictures, a .txt file, or a table with text."),
+    ] = None,
+    column: Annotated[str | None, Option(help="The table's column of text. By default the longest.")] = None,
+    examples: Annotated[int, Option(min=2, help="So many of --data set the ranges.")] = 128,
+    layers: Annotated[
+        list[str] | None, Option("--layer", help="A layer, a module or a pattern such as '*.mlp.*'. Repeatable.")
+    ] = None,
     activation: Annotated[
-        str, Option(help="After every layer: sigmoid, tanh, relu, leaky_relu, gelu, silu or none.")
-    ] = "sigmoid",
+        str | None,
+        Option(
+            help="After every layer: sigmoid (for a file, the default), tanh, relu, leaky_relu, gelu, silu or none."
+        ),
+    ] = None,
     bins: int = 8,
     overflow: Literal["clip", "drop"] = "clip",
     in_range: Annotated[tuple[float, float] | None, Option(help="Of the first layer's inputs.")] = None,
     out_range: Annotated[tuple[float, float] | None, Option(help="Of an unbounded activation's outputs.")] = None,
     tolerance: Annotated[float, Option(help="Standard error of EI, in bits.")] = 0.01,
+    relative_tolerance: Annotated[float, Option(help="The same for a wide layer, as a share of its EI.")] = 0.005,
+    shuffled: Annotated[bool, Option(help="Also measure each layer with its weights in a random order.")] = True,
     device: str = "cpu",
     csv: Annotated[Path | None, Option(help="Also write the table to this file.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="The PDF of figures to write. With --data, ei.pdf by default.")
+    ] = None,
 ) -> None:
-    """Effective information, in bits, of every linear layer in a file of weights."""
+    """Effective information, in bits, of every layer of a pretrained model or a file of weights."""
     with plain_errors():
-        from pipeline.ei.model import measure_model
-        from pipeline.ei.weights_file import load_layers
-        from pipeline.files import csv_bytes, replacing
+        from pipeline.ei.command import run
 
-        model, left_out = load_layers(file)
-        options = {"bins": bins, "overflow": overflow, "tolerance": tolerance, "device": device}
-        table = measure_model(model, None, activation, in_range, out_range, **options)
-        print(table.drop(columns=["missing", "note"]).to_string(index=False, na_rep="-", float_format="{:.3f}".format))
-        if any(a.out_features != b.in_features for a, b in pairwise(model.children())):
-            print("In this order the layers' sizes do not chain, so check each one's in_range.")
-        for row in table.dropna(subset="missing").itertuples():
-            print(f"{row.layer}: no whole EI, {row.missing}")
-        if left_out:
-            print(f"Left out, as they are no linear layers (pipeline.ei.measure_model takes convolutions): {left_out}")
-        if csv:
-            if csv.is_file() and csv.read_bytes().partition(b"\n")[0] not in (b"", ",".join(table.columns).encode()):
-                raise UserError(f"{csv} is no table that this command wrote, so it is not replaced. Name another file")
-            with replacing(csv) as written:
-                written.write(csv_bytes(table.to_dict("records")))
+        options: dict[str, Any] = {
+            "layers": layers,
+            "activation": activation,
+            "in_range": in_range,
+            "out_range": out_range,
+        }
+        options |= {"bins": bins, "overflow": overflow, "shuffled": shuffled, "device": device}
+        run(
+            model,
+            data,
+            column,
+            examples,
+            csv,
+            output,
+            tolerance=tolerance,
+            relative_tolerance=relative_tolerance,
+            **options,
+        )

@@ -83,6 +83,19 @@ class Thresholds:
     at: Tensor  # (thresholds,), ascending
     bins: Tensor | None  # (thresholds + 1, bins): each segment's bin. None if each has a bin of its own
 
+    @property
+    def is_kept(self) -> Tensor:
+        """For each segment, whether it has a bin."""
+        return torch.ones(len(self.at) + 1, device=self.at.device).bool() if self.bins is None else self.bins.any(1)
+
+    @property
+    def twins(self) -> Tensor | None:
+        """For each segment, the other one of its bin, or else itself. None if no bin has two."""
+        if self.bins is None or self.bins.sum(0).max() <= 1:
+            return None
+        shared = self.bins @ self.bins.T
+        return shared.fill_diagonal_(0.5).argmax(1)
+
 
 def thresholds(activation: nn.Module, bins: OutputBins, device: torch.device) -> Thresholds:
     options = tuple(

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,6 +15,11 @@ from pipeline.pack.modules import copy_of
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 CELLS = (nn.RNNCell, nn.GRUCell, nn.LSTMCell)
+MAX_MATRIX = 2**26  # entries, of a convolution over all its positions
+
+
+class Unresolved(Exception):
+    """Whole EI cannot be given; the message says why."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,15 @@ class Units:
     weight: Tensor  # (outputs, inputs), float64
     bias: Tensor
     repeats: int = 1
+
+
+@dataclass(frozen=True)
+class Affine:
+    """outputs = activation(weight @ u + bias), for u in the unit cube."""
+
+    weight: Tensor
+    bias: Tensor
+    activation: nn.Module
 
 
 @dataclass(frozen=True)
@@ -39,6 +54,36 @@ class Channel:
     respond: Callable[[Tensor], Tensor]
     units: Sequence[Units] = ()  # empty unless the layer is affine with a known activation
     edge_shape: tuple[int, ...] = ()
+    affine: Callable[[], Affine] | None = None  # with `units`. A convolution's matrix is built only on request
+
+    @cached_property
+    def outputs(self) -> int:
+        return len(self.respond(self.embed(torch.zeros_like(self.low).float().unsqueeze(1))))
+
+
+def only_inputs(channel: Channel, inputs: Sequence[int]) -> Tensor:
+    held = torch.zeros_like(channel.low, dtype=torch.bool)
+    held[_units("inputs", inputs, len(held))] = True
+    return held
+
+
+def only_outputs(channel: Channel, outputs: Sequence[int]) -> Channel:
+    rows = _units("outputs", outputs, channel.outputs)
+    return replace(channel, respond=lambda u: channel.respond(u)[rows])
+
+
+def _units(name: str, chosen: Sequence[int], count: int) -> list[int]:
+    if not len(chosen) or len(set(chosen)) < len(chosen) or any(unit not in range(count) for unit in chosen):
+        raise UserError(f"{name} must be distinct unit numbers from 0 to {count - 1}, not {list(chosen)}")
+    return list(chosen)
+
+
+def affine_channel(layer: Affine) -> Channel:
+    low, shift = layer.bias.new_zeros(layer.weight.shape[1]), layer.bias.float().unsqueeze(1)
+    units, shape = [Units(layer.weight, layer.bias)], tuple(layer.weight.shape)
+    return Channel(
+        low, low + 1, layer.weight.matmul, lambda z: layer.activation(z.add_(shift)), units, shape, lambda: layer
+    )
 
 
 def frozen_copy(module: nn.Module) -> nn.Module:
@@ -64,9 +109,8 @@ def open_channel(
 
     if exact and is_known(activation) and type(layer) in (nn.Linear, nn.RNNCell) and len(shape) == 1:
         units = _dense_units(layer, device)
-        scaled, shift = units.weight.float() * width.T, (units.bias + units.weight @ low).float().unsqueeze(1)
-        edges = tuple(units.weight.shape)
-        return Channel(low, high, scaled.matmul, lambda z: activation(z.add_(shift)), [units], edges)
+        on_cube = Affine(units.weight.float().mul_(width.T), units.bias + units.weight @ low, activation)
+        return replace(affine_channel(on_cube), low=low, high=high, units=[units])
 
     module: Any = frozen_copy(layer).to(device, torch.float32)
     activation = frozen_copy(activation).to(device, torch.float32)
@@ -83,13 +127,25 @@ def open_channel(
 
     if exact and is_known(activation) and type(module) in CONVOLUTIONS and module.padding_mode == "zeros":
         origin = flat(forward(torch.zeros_like(offset)))
+
+        def embed(u: Tensor) -> Tensor:
+            return flat(forward(u)) - origin
+
+        def matrix() -> Affine:
+            if max(len(origin), len(low)) * len(low) > MAX_MATRIX:
+                raise Unresolved(
+                    "too many output states, and too many positions: without input_shape, its kernel is measured"
+                )
+            return Affine(embed(torch.eye(len(low), device=device)), origin.flatten().double(), activation)
+
         return Channel(
             low,
             high,
-            lambda u: flat(forward(u)) - origin,
+            embed,
             lambda z: activation(z.add_(origin)),
             _convolution_units(module, shape),
             tuple(module.weight.shape),
+            matrix,
         )
     return Channel(low, high, lambda u: u, lambda u: flat(activation(forward(u))))
 
@@ -100,8 +156,8 @@ def input_shape(layer: nn.Module, shape: Sequence[int] | None) -> tuple[int, ...
     first = layer
     while isinstance(first, nn.Sequential) and len(first):
         first = first[0]
-    if isinstance(first, nn.Linear):
-        return (first.in_features,)
+    if isinstance(features := getattr(first, "in_features", None), int):
+        return (features,)
     if isinstance(first, CELLS):
         return (first.input_size,)
     raise UserError(f"the input size of a {type(first).__name__} is unknown: give `input_shape` or `example`")

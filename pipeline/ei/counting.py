@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pipeline.ei.averaged import RESTS, normal_quantiles
 from pipeline.ei.bins import OutputBins, table_information
 from pipeline.ei.channel import Channel
 from pipeline.errors import UserError
@@ -14,6 +15,10 @@ from pipeline.errors import UserError
 MAX_TABLE_CELLS = 2**24  # edges × input bins × output bins
 SWEEP_POINTS = 2**14  # along one input, for sensitivity
 BLOCKS = 16
+
+
+class TooManyEdges(UserError):
+    """To count."""
 
 
 def extrapolate(samples: Sequence[int], estimates: Tensor) -> Tensor:
@@ -28,14 +33,16 @@ def extrapolate(samples: Sequence[int], estimates: Tensor) -> Tensor:
     return (solvers[best, 1] @ flat).view(estimates.shape[1:])
 
 
-def counted_edges(channel: Channel, bins: int, out: OutputBins, inputs: Tensor, seed: int) -> tuple[Tensor, Tensor]:
-    """(sensitivity, EI_parts), each (outputs, len(inputs)) bits."""
+def counted_edges(
+    channel: Channel, bins: int, out: OutputBins, inputs: Tensor, seed: int, averages: bool = False
+) -> tuple[Tensor, Tensor]:
+    """(sensitivity, EI_parts), each (outputs, len(inputs)) bits. Sensitivity may be as in `pipeline.ei.averaged`."""
     device, size = channel.low.device, len(channel.low)
     rest = (-channel.low / (channel.high - channel.low)).float().unsqueeze(1)  # where the inputs are 0
-    outputs = len(channel.respond(channel.embed(rest.clone())))
+    outputs = channel.outputs
     cells = outputs * len(inputs) * bins * out.count
     if cells > MAX_TABLE_CELLS:
-        raise UserError(
+        raise TooManyEdges(
             f"{outputs * len(inputs):,} edges are too many to sample (the limit at these bins is "
             f"{MAX_TABLE_CELLS // (bins * out.count):,}): measure a group of units, or layer by layer"
         )
@@ -46,16 +53,19 @@ def counted_edges(channel: Channel, bins: int, out: OutputBins, inputs: Tensor, 
             raise UserError("the module gives NaN or infinite outputs on inputs in the range")
         return out.one_hot(y.T).flatten(1).float()
 
-    points = max(16, min(SWEEP_POINTS, 2**27 // (len(inputs) * max(size, outputs))) // bins)
+    generator = torch.Generator(device).manual_seed(seed)
+    if averages:
+        orders = torch.rand(size, RESTS, generator=generator, device=device).argsort(1)
+        rest = 0.5 + normal_quantiles(device).float()[orders] / math.sqrt(12)
+    points = max(16, min(SWEEP_POINTS, 2**27 // (len(inputs) * max(size, outputs))) // bins // rest.shape[1])
     sweep = (torch.arange(bins * points, device=device) + 0.5) / (bins * points)
     sensitivity = []
     for index in inputs.tolist():
-        u = rest.repeat(1, len(sweep))
-        u[index] = sweep
-        joint = binned(u).view(bins, points, outputs, out.count).sum(1).transpose(0, 1)
-        sensitivity.append(table_information(joint.double()))
+        u = rest.repeat_interleave(len(sweep), 1)
+        u[index] = sweep.repeat(rest.shape[1])
+        joint = binned(u).view(-1, bins, points, outputs, out.count).sum(2).transpose(1, 2)
+        sensitivity.append(table_information(joint.double()).mean(0))
 
-    generator = torch.Generator(device).manual_seed(seed)
     block = max(2**11, min(2**16, 2**33 // cells, 2**24 // max(size * bins, outputs * out.count)))
     inner = OutputBins(0.0, 1.0, bins)
     sums = [torch.zeros(outputs, len(inputs), bins, out.count, dtype=torch.float64, device=device) for _ in range(3)]

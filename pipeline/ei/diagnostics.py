@@ -1,6 +1,7 @@
-"""Experiments on a trained network: cutting its edges, and counting its EI at ever more samples."""
+"""Experiments on a trained network: cutting its edges and its layers, and counting its EI at ever more samples."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,13 +10,16 @@ from torch import Tensor, nn
 from pipeline.ei.bins import OutputBins
 from pipeline.ei.channel import open_channel
 from pipeline.ei.counting import counted_ei, extrapolate
-from pipeline.ei.layer import Measurement, as_layer
+from pipeline.ei.integration import integrated_information
+from pipeline.ei.kernels import linear
+from pipeline.ei.measurement import Measurement
 from pipeline.ei.settings import MOST_TOP_EDGES, TOP_SHARE, Design, ablation_outcome
 from pipeline.ei.train import Networks
 from pipeline.pack.random import generator
 from pipeline.run import Result, Row
 
 ABLATED_SHARES = [round(0.03 * step, 2) for step in range(11)]
+INTEGRATED_UNITS, CANDIDATES = 12, 8
 COUNTED_SAMPLES = [2**power for power in range(10, 21, 2)]
 
 
@@ -61,9 +65,22 @@ def convergence(weights: list[Tensor], layers: list[Measurement], design: Design
     depth = min(1, len(weights) - 1)
     weight, unit = weights[depth], (0.0, 1.0)
     channel = open_channel(
-        as_layer(weight.data).requires_grad_(False), nn.Sigmoid(), None, unit, unit, True, weight.device
+        linear(weight.data).requires_grad_(False), nn.Sigmoid(), None, unit, unit, True, weight.device
     )
     counted = counted_ei(channel, design.bins, OutputBins(*unit, design.bins), COUNTED_SAMPLES, seed)
     limit = float(extrapolate(COUNTED_SAMPLES[-3:], torch.tensor(counted[-3:])))
     nested = {"layer": depth + 1, "extrapolated": limit, "ei": layers[depth].ei, "ei_stderr": layers[depth].ei_stderr}
     return [{"samples": samples, "counted": value, **nested} for samples, value in zip(COUNTED_SAMPLES, counted)]
+
+
+def integration(weights: list[Tensor], design: Design, seed: int) -> list[Row]:
+    """Of the sigmoid layers that are small enough."""
+    rows = []
+    for depth, weight in enumerate(weights, 1):
+        if min(weight.shape) > 1 and sum(weight.shape) <= INTEGRATED_UNITS:
+            options: dict[str, Any] = {"candidates": CANDIDATES, "tolerance": 2 * design.tolerance, "seed": seed}
+            found = integrated_information(linear(weight), "sigmoid", design.bins, **options)
+            part = {f"part_{side}": " ".join(map(str, getattr(found, side))) for side in ("inputs", "outputs")}
+            figures = {"ei": found.ei, "integration": found.bits, "integration_stderr": found.stderr}
+            rows.append({"layer": depth, "inputs": weight.shape[1], "outputs": len(weight)} | figures | part)
+    return rows

@@ -7,7 +7,8 @@ import torch
 
 from pipeline.ei import exact
 from pipeline.ei.bins import PAPER_RANGES, OutputBins, activation_module, thresholds
-from pipeline.ei.layer import as_layer, measure
+from pipeline.ei.kernels import linear
+from pipeline.ei.layer import measure
 from pipeline.ei.settings import FINE_STEP, Edge, Manifold, OneEdge
 from pipeline.run import Result, Row
 
@@ -54,7 +55,7 @@ def manifold(grid: Manifold, tolerance: float, device: torch.device) -> Result:
     rows: list[Row] = []
     for index, first in enumerate(weights):
         for second in weights[: index + 1]:
-            layer = as_layer(torch.tensor([[first, second]], device=device))
+            layer = linear(torch.tensor([[first, second]], device=device))
             found = measure(layer, "sigmoid", grid.bins, tolerance=tolerance, seed=len(rows)).row()
             rows += [{"weight_a": a, "weight_b": b, **found} for a, b in sorted({(first, second), (second, first)})]
     return Result({"peak_ei": max(row["ei"] for row in rows)}, tables={"manifold": rows})

@@ -15,6 +15,7 @@ CHUNK = 2**18  # elements of the largest temporary: it stays in cache, and memor
 CUDA_CHUNK = 2**25
 TAIL_SIGMAS = 7.0  # a sum of uniforms lies beyond this with probability under 5e-11
 SERIES_ERROR = 1e-3  # the first omitted term of the series, summed over the layer's edges
+WIDE, RANKS = 256, 48  # of a unit with more inputs, at most so many edges are computed, and the others interpolated
 TERMS = [2**power for power in range(4, 15)]
 
 
@@ -22,14 +23,14 @@ def sensitivity(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor, bins: i
     """(outputs, inputs) bits. With the other inputs at 0, the pre-activation is uniform within a bin."""
     bits = torch.zeros_like(weight)
     steps = torch.arange(bins, device=weight.device).view(-1, 1)
-    for units in _chunks(weight, len(weight), weight.shape[1]):
+    for units in chunks(weight, len(weight), weight.shape[1]):
         width = (weight[units] * (high - low)).abs()
         start = bias[units, None] + torch.minimum(weight[units] * low, weight[units] * high)
         # In a wide layer most edges cross no threshold, and carry nothing.
         crosses = torch.bucketize(start, cuts.at, right=True) < torch.bucketize(start + width, cuts.at)
         width, start = width[crosses].view(-1, 1, 1) / bins, start[crosses].view(-1, 1, 1)
         found = torch.empty(len(width), dtype=weight.dtype, device=weight.device)
-        for edges in _chunks(weight, len(width), bins * len(cuts.at)):
+        for edges in chunks(weight, len(width), bins * len(cuts.at)):
             found[edges] = _information((cuts.at - start[edges]) / width[edges] - steps, cuts)
         bits[units][crosses] = found
     return bits
@@ -42,7 +43,8 @@ def parts(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor, bins: int, cu
     P(S < t) = ½ + (2/π) Σ over odd k of E[sin(kω(t - S))] / k, and that mean is a product of sincs.
     """
     bits = torch.zeros_like(weight)
-    for units in _chunks(weight, len(weight), weight.shape[1] * len(TERMS)):
+    computed = RANKS if weight.shape[1] > WIDE else weight.shape[1]
+    for units in chunks(weight, len(weight), weight.shape[1] * 4):
         half = (weight[units] * (high - low)).abs() / 2
         centre = bias[units] + weight[units] @ ((low + high) / 2)
         reach = torch.minimum(half.sum(1), TAIL_SIGMAS * (half.square().sum(1) / 3).sqrt())
@@ -59,9 +61,12 @@ def parts(weight: Tensor, bias: Tensor, low: Tensor, high: Tensor, bins: int, cu
             bits[alone] = sensitivity(weight[alone], bias[alone], low, high, bins, cuts)
         for count in set(terms.tolist()) - {0}:
             group = (terms == count).nonzero().flatten()
-            for some in _chunks(weight, len(group), weight.shape[1] * bins * max(count, len(cuts.at))):
+            for some in chunks(weight, len(group), computed * bins * max(count, len(cuts.at))):
                 rows = group[some]
-                bits[units.start + rows] = _series(angles[rows], levels[rows], bins, count, cuts)
+                if computed < weight.shape[1]:
+                    bits[units.start + rows] = _interpolated(angles[rows], levels[rows], bins, count, cuts)
+                else:
+                    bits[units.start + rows] = _series(angles[rows], angles[rows], levels[rows], bins, count, cuts)
     return bits
 
 
@@ -78,19 +83,33 @@ def _terms_needed(angles: Tensor, bins: int, error: float) -> Tensor:
     return terms
 
 
-def _series(angles: Tensor, levels: Tensor, bins: int, terms: int, cuts: Thresholds) -> Tensor:
-    """(units, inputs) bits, from ωh of (units, inputs) and ωt of (units, thresholds)."""
+def _interpolated(angles: Tensor, levels: Tensor, bins: int, terms: int, cuts: Thresholds) -> Tensor:
+    """Within a unit, an edge's bits depend on its h alone, and weak edges' are all but linear in h²."""
+    inputs = angles.shape[1]
+    ordered, order = angles.sort(1, descending=True)
+    ranks = torch.logspace(0, math.log10(inputs), RANKS, device=angles.device).round().long().unique() - 1
+    known = _series(angles, ordered[:, ranks], levels, bins, terms, cuts)
+    later = torch.bucketize(torch.arange(inputs, device=angles.device), ranks).clamp_(1, len(ranks) - 1)
+    squares = ordered.square_()
+    slopes = (known.diff() / squares[:, ranks].diff().clamp_max_(-1e-300))[:, later - 1]
+    bits = slopes.mul_(squares - squares[:, ranks[later]]).add_(known[:, later])
+    return torch.empty_like(bits).scatter_(1, order, bits)
+
+
+def _series(angles: Tensor, wanted: Tensor, levels: Tensor, bins: int, terms: int, cuts: Thresholds) -> Tensor:
+    """The bits of the `wanted` among ωh of (units, inputs), from those and ωt of (units, thresholds)."""
     odd = torch.arange(1, 2 * terms, 2, dtype=angles.dtype, device=angles.device)
-    chunks = [angles[:, inputs] for inputs in _chunks(angles, angles.shape[1], len(angles) * terms * bins // 4)]
-    whole = torch.stack([((x := chunk.unsqueeze(2) * odd).sin() / x).prod(1) for chunk in chunks]).prod(0)
+    each = len(angles) * terms * bins // 4
+    factors = (angles[:, inputs, None] * odd for inputs in chunks(angles, angles.shape[1], each))
+    whole = torch.stack([x.sin().div_(x).prod(1) for x in factors]).prod(0)
     phases = odd.view(-1, 1) * levels.unsqueeze(1)
     factor = (whole * (2 / math.pi) * bins / odd).unsqueeze(2)
     sines, cosines = phases.sin() * factor, phases.cos() * factor
     # Bin centres come in pairs ±c, which share a sine and a cosine. An odd count has one more, at 0.
     centres = torch.arange(bins - 1, -1, -2, dtype=angles.dtype, device=angles.device).view(-1, 1) / bins
     bits = []
-    for chunk in chunks:
-        x = chunk.unsqueeze(2) * odd
+    for inputs in chunks(angles, wanted.shape[1], each):
+        x = wanted[:, inputs, None] * odd
         narrowed = ((x / bins).sin_() / x.sin()).unsqueeze(2)  # swaps this input's sinc for its bin's
         shifts = x.unsqueeze(2) * centres
         even = (shifts.cos().mul_(narrowed).flatten(1, 2) @ sines).add_(0.5).unflatten(1, shifts.shape[1:3])
@@ -107,6 +126,6 @@ def _information(cdf: Tensor, cuts: Thresholds) -> Tensor:
     return table_information(joint if cuts.bins is None else joint @ cuts.bins)
 
 
-def _chunks(like: Tensor, count: int, each: int) -> list[slice]:
+def chunks(like: Tensor, count: int, each: int) -> list[slice]:
     size = max(1, (CUDA_CHUNK if like.is_cuda else CHUNK) // max(1, each))
     return [slice(start, start + size) for start in range(0, count, size)]

@@ -1,73 +1,25 @@
 """Effective information of one layer (Marrow, Michaud and Hoel 2020)."""
 
-import dataclasses
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import replace
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from pipeline.ei import exact
-from pipeline.ei.bins import (
-    MAX_BINS,
-    PAPER_RANGES,
-    Activation,
-    OutputBins,
-    Range,
-    activation_module,
-    checked_range,
-    is_known,
-    thresholds,
-)
-from pipeline.ei.channel import CELLS, Channel, frozen_copy, open_channel
+from pipeline.ei import averaged, cautions, exact
+from pipeline.ei.bins import MAX_BINS, Activation, OutputBins, Range, activation_module, thresholds
+from pipeline.ei.channel import CELLS, CONVOLUTIONS, Channel, only_inputs, only_outputs, open_channel
 from pipeline.ei.counting import counted_edges
-from pipeline.ei.nested import Sampler, Unresolved, whole_ei
+from pipeline.ei.kernels import as_weight, with_shuffled_weights
+from pipeline.ei.measurement import Measurement
+from pipeline.ei.moments import Seen
+from pipeline.ei.nested import Precision
+from pipeline.ei.ranges import Ranged, ranged_on
+from pipeline.ei.whole import Whole, whole
 from pipeline.errors import UserError
-
-COLUMNS = ("ei", "ei_stderr", "ei_parts", "sensitivity", "degeneracy", "phi", "missing")
-
-
-class ConstantOnExample(UserError):
-    """The example gives a layer no range."""
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """All in bits. Where whole EI cannot be resolved, it and what follows from it are NaN, and `missing` says why.
-
-    The matrices have the shape of the layer's weight, (outputs, inputs), and sum to their totals. For a
-    convolution, each entry sums that weight's edges over all positions.
-    """
-
-    ei: float
-    ei_stderr: float
-    parts_matrix: Tensor
-    sensitivity_matrix: Tensor
-    exact: bool  # whether the matrices were computed, not sampled
-    in_range: Range
-    out_range: Range
-    missing: str | None = None
-
-    @property
-    def ei_parts(self) -> float:
-        return float(self.parts_matrix.sum())
-
-    @property
-    def sensitivity(self) -> float:
-        return float(self.sensitivity_matrix.sum())
-
-    @property
-    def degeneracy(self) -> float:
-        return self.sensitivity - self.ei
-
-    @property
-    def phi(self) -> float:
-        return self.ei - self.ei_parts
-
-    def row(self) -> dict[str, float | str | None]:
-        return {name: getattr(self, name) for name in COLUMNS}
 
 
 @torch.no_grad()
@@ -81,11 +33,13 @@ def measure(
     out_range: Range | None = None,
     in_bins: int | None = None,
     out_bins: int | None = None,
-    example: Tensor | None = None,
+    example: Tensor | Seen | None = None,
     input_shape: Sequence[int] | None = None,
     inputs: Sequence[int] | None = None,
     outputs: Sequence[int] | None = None,
+    shuffled: bool = False,
     tolerance: float = 0.01,
+    relative_tolerance: float = 0.005,
     max_samples: int = 2**25,
     seed: int = 0,
     device: torch.device | str | None = None,
@@ -96,11 +50,14 @@ def measure(
         layer: Any module of one input tensor, or a recurrent cell.
         activation: A name or a module, applied after `layer`. A recurrent cell has its own.
         overflow: An output past its range is clipped into the edge bin, or its sample is dropped.
-        in_range, out_range: By default those of `example`, if given, else the activation's in the paper.
-            Sigmoid and tanh outputs always default to their own range.
+        in_range, out_range: For all units. By default each has its own on `example`, or else the activation's
+            in the paper. Sigmoid and tanh outputs always default to their own range.
         example: A batch of real inputs. It gives the input shape and the ranges.
+        input_shape: Of one input, where there is no example. A convolution is its kernel unless this is given.
         inputs, outputs: Measure between these units alone. The other inputs still vary, as noise.
-        tolerance: The standard error of EI, in bits, at which sampling stops. It also stops near `max_samples`.
+        shuffled: Also measure whole EI with the weights in a random order, if the layer is affine.
+        tolerance, relative_tolerance: The standard error of EI at which sampling stops, in bits. Volumes also stop
+            at that share of EI. Both stop near the work of `max_samples`.
 
     >>> layer = nn.Linear(1, 1, bias=False)
     >>> _ = nn.init.ones_(layer.weight)
@@ -108,43 +65,55 @@ def measure(
     3.0
     """
     in_bins, out_bins = (bins if count is None else count for count in (in_bins, out_bins))
-    _check(layer, in_bins, out_bins, overflow, tolerance)
+    precision = Precision(tolerance, relative_tolerance, max_samples)
+    check(layer, in_bins, out_bins, overflow, precision)
     device = torch.device(device or next(layer.parameters(), torch.empty(0)).device)
-    after = _activation(layer, activation)
-    example = None if example is None else torch.as_tensor(example, dtype=torch.float32)
-    # RNNCell is measured as an affine layer and its nonlinearity, unless only some of its units are.
-    whole_layer = inputs is None and outputs is None
-    applied = nn.Identity() if isinstance(layer, CELLS) and not (whole_layer and type(layer) is nn.RNNCell) else after
+    after, is_whole = _activation(layer, activation), inputs is None and outputs is None
 
     # The caller's modules may draw from the global generator, even in eval mode.
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.autocast(device.type, enabled=False):
-        in_range, out_range = _ranges(layer, after, in_range, out_range, example)
-        out = OutputBins(*out_range, out_bins, overflow == "drop")
-        shape = input_shape if input_shape is not None or example is None else example.shape[1:]
-        channel = open_channel(layer, applied, shape, in_range, out_range, whole_layer, device)
-        held = None
+        as_kernel = type(layer) in CONVOLUTIONS and (example is not None or input_shape is None)
+        ranged = ranged_on(layer, after, example, in_range, out_range, as_kernel)
+        out = OutputBins(*ranged.out_range, out_bins, overflow == "drop")
+        channel = _channel(ranged, input_shape if example is None else None, is_whole, device)
         if outputs is not None:
-            channel = _only_outputs(channel, outputs)
-        if inputs is not None:
-            held = torch.zeros_like(channel.low, dtype=torch.bool)
-            held[_units("inputs", inputs, len(held))] = True
+            channel = only_outputs(channel, outputs)
+        held = None if inputs is None else only_inputs(channel, inputs)
 
-        if channel.units:
-            sensitivity, parts = _exact_edges(channel, applied, in_bins, out)
-        else:
-            chosen = torch.arange(len(channel.low)) if inputs is None else torch.tensor(inputs)
-            sensitivity, parts = counted_edges(channel, in_bins, out, chosen.to(device), seed)
-        edges = (parts, sensitivity, bool(channel.units), in_range, out_range)
+        sensitivity, parts = _edges(channel, ranged, in_bins, out, inputs, seed)
         if channel.units and len(channel.low) == parts.numel() == 1:
-            return Measurement(float(parts), 0.0, *edges)  # one edge is the whole
-        try:
-            ei, stderr = whole_ei(Sampler(channel, in_bins, out, held, seed), tolerance, max_samples)
-        except Unresolved as reason:
-            return Measurement(math.nan, math.nan, *edges, str(reason))
-    return Measurement(ei, stderr, *edges)
+            found = Whole(float(parts), 0.0, "exact")  # one edge is the whole
+        else:
+            found = whole(channel, in_bins, out, precision, seed, held)
+        if as_kernel and channel.units:
+            sensitivity, parts = as_weight(sensitivity, layer), as_weight(parts, layer)
+
+        null = Whole(math.nan, math.nan, None)
+        if shuffled and channel.units and type(ranged.layer) is nn.Linear:
+            twin = replace(ranged, layer=with_shuffled_weights(ranged.layer, getattr(layer, "groups", 1), seed))
+            rougher = replace(precision, share=2 * precision.share, max_samples=max_samples // 4)
+            null = whole(_channel(twin, None, True, device), in_bins, out, rougher, seed)
+        beyond = cautions.share_beyond(channel, out, seed)
+        return Measurement(
+            ei=found.ei,
+            ei_stderr=found.stderr,
+            parts_matrix=parts,
+            sensitivity_matrix=sensitivity,
+            exact=bool(channel.units),
+            in_range=ranged.spans[0],
+            out_range=ranged.spans[1],
+            missing=found.missing,
+            method=found.method,
+            inputs=len(channel.low if inputs is None else inputs),
+            outputs=channel.outputs,
+            beyond_range=beyond,
+            note=cautions.note(found.ei, beyond, channel, ranged, out),
+            ei_shuffled=null.ei,
+            ei_shuffled_stderr=null.stderr,
+        )
 
 
-def _check(layer: nn.Module, in_bins: int, out_bins: int, overflow: str, tolerance: float) -> None:
+def check(layer: nn.Module, in_bins: int, out_bins: int, overflow: str, precision: Precision) -> None:
     if not isinstance(layer, nn.Module):
         raise UserError(f"the layer must be a torch module, not a {type(layer).__name__}")
     if isinstance(layer, nn.RNNBase):
@@ -154,8 +123,9 @@ def _check(layer: nn.Module, in_bins: int, out_bins: int, overflow: str, toleran
             raise UserError(f"bins must be a whole number from 2 to {MAX_BINS}, not {count!r}")
     if overflow not in ("clip", "drop"):
         raise UserError(f"overflow must be 'clip' or 'drop', not {overflow!r}")
-    if not tolerance > 0:
-        raise UserError(f"tolerance must be positive, not {tolerance!r}")
+    for name, value in (("tolerance", precision.bits), ("relative_tolerance", precision.share)):
+        if not value > 0:
+            raise UserError(f"{name} must be positive, not {value!r}")
     for name, values in layer.named_parameters():
         if not values.isfinite().all():
             raise UserError(f"the layer's {name} holds NaN or infinite values")
@@ -171,58 +141,29 @@ def _activation(layer: nn.Module, activation: Activation) -> nn.Module:
     return own
 
 
-def _ranges(
-    layer: nn.Module, activation: nn.Module, in_range: Range | None, out_range: Range | None, example: Tensor | None
-) -> tuple[Range, Range]:
-    last = activation
-    if type(activation) is nn.Identity and isinstance(layer, nn.Sequential) and len(layer) and is_known(layer[-1]):
-        last = layer[-1]
-    paper = PAPER_RANGES.get(type(last))
-    if example is not None:
-        if in_range is None:
-            in_range = _range_of("inputs", example)
-        if out_range is None and type(last) not in (nn.Sigmoid, nn.Tanh):
-            span = frozen_copy(nn.Sequential(layer, activation)).to(example.device, torch.float32)
-            out_range = _range_of("outputs", span(example.clone()))
-    out_range = paper if out_range is None else out_range
-    if out_range is None:
-        raise UserError(f"the range of outputs after {type(last).__name__} is unknown: give `out_range` or `example`")
-    out_range = checked_range("out_range", out_range)
-    return checked_range("in_range", (paper or out_range) if in_range is None else in_range), out_range
+def _channel(ranged: Ranged, shape: Sequence[int] | None, is_whole: bool, device: torch.device) -> Channel:
+    # RNNCell is measured as an affine layer and its nonlinearity, unless only some of its units are.
+    applies_its_own = isinstance(ranged.layer, CELLS) and not (is_whole and type(ranged.layer) is nn.RNNCell)
+    activation = nn.Identity() if applies_its_own else ranged.activation
+    return open_channel(ranged.layer, activation, shape, ranged.in_range, ranged.out_range, is_whole, device)
 
 
-def _range_of(what: str, values: Tensor) -> Range:
-    if values.min() == values.max():
-        raise ConstantOnExample(f"the range of the example's {what} is empty: all are {float(values.min()):g}")
-    return checked_range(f"the range of the example's {what}", (float(values.min()), float(values.max())))
+def _edges(
+    channel: Channel, ranged: Ranged, bins: int, out: OutputBins, inputs: Sequence[int] | None, seed: int
+) -> tuple[Tensor, Tensor]:
+    """(sensitivity, EI_parts) of each edge."""
+    if not channel.units:
+        chosen = torch.tensor(range(len(channel.low)) if inputs is None else inputs, device=channel.low.device)
+        return counted_edges(channel, bins, out, chosen, seed, averages=ranged.has_own_inputs)
+    cuts = thresholds(ranged.activation, out, channel.low.device)
+    low, high = channel.low, channel.high
+    if len(channel.edge_shape) > 2:  # a convolution's inputs all have one range
+        low, high = (bound[:1].expand(channel.units[0].weight.shape[1]) for bound in (low, high))
 
-
-def _units(name: str, chosen: Sequence[int], count: int) -> list[int]:
-    if not len(chosen) or len(set(chosen)) < len(chosen) or any(unit not in range(count) for unit in chosen):
-        raise UserError(f"{name} must be distinct unit numbers from 0 to {count - 1}, not {list(chosen)}")
-    return list(chosen)
-
-
-def _only_outputs(channel: Channel, outputs: Sequence[int]) -> Channel:
-    rows = _units("outputs", outputs, len(channel.respond(torch.zeros_like(channel.low).float().unsqueeze(1))))
-    return dataclasses.replace(channel, respond=lambda u: channel.respond(u)[rows])
-
-
-def _exact_edges(channel: Channel, activation: nn.Module, bins: int, out: OutputBins) -> tuple[Tensor, Tensor]:
-    cuts = thresholds(activation, out, channel.low.device)
-    sensitivity, parts = channel.low.new_zeros(2, *channel.units[0].weight.shape)
-    for units in channel.units:
-        # A convolution's inputs all have one range, so its first few stand for any patch.
-        low, high = (
-            bound[:1].expand(parts.shape[1]) if len(channel.edge_shape) > 2 else bound
-            for bound in (channel.low, channel.high)
+    def summed(of_edges: Any) -> Tensor:
+        each = (
+            of_edges(units.weight, units.bias, low, high, bins, cuts).mul_(units.repeats) for units in channel.units
         )
-        sensitivity.add_(exact.sensitivity(units.weight, units.bias, low, high, bins, cuts), alpha=units.repeats)
-        parts.add_(exact.parts(units.weight, units.bias, low, high, bins, cuts), alpha=units.repeats)
-    return sensitivity.view(channel.edge_shape), parts.view(channel.edge_shape)
+        return functools.reduce(Tensor.add_, each).view(channel.edge_shape)
 
-
-def as_layer(weight: Tensor) -> nn.Linear:
-    layer = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
-    layer.weight = nn.Parameter(weight)
-    return layer
+    return summed(averaged.sensitivity if ranged.has_own_inputs else exact.sensitivity), summed(exact.parts)

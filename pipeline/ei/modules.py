@@ -9,8 +9,10 @@ from torch.nn import functional
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.pixels import CHUNK_VALUES, flat, floats
+from pipeline.ei.measurement import TRACKED
+from pipeline.ei.model import measure_step
+from pipeline.ei.running import steps_on
 from pipeline.ei.settings import Design, Member, Method
-from pipeline.ei.tracked import measure_layers
 from pipeline.mi.intervals import unexplained
 from pipeline.pack.adam import Adam
 from pipeline.pack.layers import finite_members
@@ -72,13 +74,12 @@ def compute(data: Dataset, runs: Sequence[Run[Design, Member]], schedule: Sequen
                 point |= {f"{name}/loss": float(loss), f"{name}/accuracy": float(accuracy)}
         for member in np.flatnonzero(finite_members(*networks.parameters())).tolist():
             network = set_tensors(copy_of(starts[member].module).to(loop.device), networks.member(member)).eval()
-            options = {"bins": design.bins, "overflow": design.overflow, "tolerance": design.tolerance}
-            options |= {"max_samples": 2**21, "seed": seeds.values[member] * 10**9 + step}
+            options = design.measuring(2**21, seeds.values[member], step)
             with seeded_globals(0, loop.device):
                 example = floats(x[: max(2, min(RANGE_EXAMPLES, CHUNK_VALUES // data.features))])
-                layers = measure_layers(network, example, **options)
+                layers = [measure_step(layer, **options) for layer in steps_on(network, [example]).values()]
             for depth, layer in enumerate(layers, 1):
-                points[member] |= {f"layer{depth}/{name}": value for name, value in layer.items()}
+                points[member] |= {f"layer{depth}/{name}": layer[name] for name in TRACKED}
         loop.record(step, points)
         networks.train()
 

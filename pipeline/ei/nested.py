@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from pipeline.ei.bins import OutputBins
-from pipeline.ei.channel import Channel
+from pipeline.ei.channel import Channel, Unresolved
 from pipeline.pack.heap import keep_heap
 
 PILOT = 2**12
@@ -31,8 +31,17 @@ DOUBT = 0.25  # the share of that correction that counts as error
 DROPPED = -1
 
 
-class Unresolved(Exception):
-    """Whole EI cannot be given; the message says why."""
+class TooManyStates(Unresolved):
+    """To count."""
+
+
+@dataclass(frozen=True)
+class Precision:
+    """The standard error at which sampling stops, and the samples after which it does anyway."""
+
+    bits: float
+    share: float  # of EI, which volumes settle for too
+    max_samples: int
 
 
 @dataclass
@@ -202,8 +211,10 @@ def _total_entropy(sampler: Sampler, budget: float, most: int) -> tuple[float, f
         size = len(sampler.codes)
         codes = sampler.codes[sampler.codes != DROPPED] if sampler.out.drop else sampler.codes
         counts = _runs(codes.view(1, -1))[0] if len(codes) else np.zeros(0, int)
-        if len(counts) == size:
-            raise Unresolved(f"too many output states: no two of {size:,} samples gave the same one")
+        lonely = np.count_nonzero(counts == 1) / max(len(codes), 1)
+        # The share of samples whose state recurs grows more slowly than the root of their number.
+        if len(codes) >= min(size, 1000) and 1 - lonely < min(0.3, 1.3 * math.sqrt(size / most)):
+            raise TooManyStates(f"too many output states: {lonely:.0%} of {size:,} samples gave one seen only once")
         if len(codes) < 1000:
             if size >= most:
                 raise Unresolved("nearly every sample has an output past the range, and is dropped")
@@ -234,7 +245,7 @@ def _unseen(rare: np.ndarray) -> float:
 def _checked_unseen(rare: np.ndarray, samples: int) -> float:
     if _unseen(rare) > MAX_UNSEEN_BITS:
         share = rare[0] / rare[2]
-        raise Unresolved(f"too many output states: {share:.0%} of {samples:,} samples gave one seen only once")
+        raise TooManyStates(f"too many output states: {share:.0%} of {samples:,} samples gave one seen only once")
     return _unseen(rare)
 
 

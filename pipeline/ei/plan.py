@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,12 @@ from pipeline.data.prepared import Prepared
 from pipeline.deferred import Code
 from pipeline.ei.networks import built_in
 from pipeline.ei.settings import (
+    FACTORS,
+    MOST_NETWORKS,
     Activation,
+    Breed,
     Design,
+    Individual,
     Member,
     Method,
     Network,
@@ -25,6 +30,7 @@ from pipeline.ei.settings import (
     Training,
 )
 from pipeline.ei.train import STEPS
+from pipeline.errors import UserError
 from pipeline.pack.encoders import kind_of
 from pipeline.pack.modules import Start
 from pipeline.pack.start import starts_of
@@ -33,11 +39,12 @@ from pipeline.settings import Common, fields_of
 
 EDGES: list[tuple[Activation, Overflow]] = [("sigmoid", "clip"), ("tanh", "clip"), ("relu", "clip"), ("relu", "drop")]
 PAPER_HIDDEN, SGD_STEPS = (6, 6, 6), 100_000
-WIDE, NARROW = 32, 6  # units: enough to learn with, and few enough for whole EI to be resolved
+WIDE, NARROW = 32, 6  # units of the first hidden layer, and the least of the second
 ADAM_EPOCHS, ADAM_STEPS, ADAM_RATE = 60, (400, 4000), 3e-3
 # Rough costs on one core, by which packs are balanced.
 UPDATE_SECONDS, PACK_UPDATE_SECONDS, MEASURING_SECONDS = 2e-6, 1e-5, 5e-6  # of one layer; the last at a tolerance of 1
 EDGE_SECONDS, UNIT_SECONDS = 0.02, 5e-3
+AUTOGRAD_SECONDS, ROUGH_SECONDS = 6e-5, 0.03  # of a layer in the population: an update of its pack, and its measurement
 
 
 @dataclass(frozen=True)
@@ -117,6 +124,7 @@ def plan(settings: Settings, common: Common, datasets: Prepared) -> list[Run]:
         for design in case.designs:
             starts = _starts(case, design, data, common.seeds)
             runs += [_run(case, design, seed, data, starts.get(seed)) for seed in common.seeds]
+    runs += _population(settings, common, datasets)
     if datasets.about["own"]:
         return runs
     for edge in (OneEdge(activation, bins, overflow) for bins in settings.edge.bins for activation, overflow in EDGES):
@@ -128,6 +136,30 @@ def plan(settings: Settings, common: Common, datasets: Prepared) -> list[Run]:
             Run("manifold sigmoid", columns, "", settings.manifold, settings.tolerance, UNIT_SECONDS * points**2)
         )
     return runs
+
+
+def _population(settings: Settings, common: Common, datasets: Prepared) -> Iterator[Run]:
+    """Without labels there is no gap to predict."""
+    grid = settings.population
+    if not grid.enabled or datasets["small"].task == "none":
+        return
+    values = [getattr(grid, factor) for factor in FACTORS]
+    if (count := math.prod(map(len, values))) > MOST_NETWORKS:
+        raise UserError(f"ei.population has {count:,} combinations, and the limit is {MOST_NETWORKS:,}")
+    for *chosen, seed in product(*values, common.seeds):
+        columns = dict(zip(FACTORS, chosen)) | {"seed": seed}
+        width, depth, rate, decay, share, noise = chosen
+        training = f"rate {rate:g}, decay {decay:g}, data {share:g}, noise {noise:g}"
+        yield Run(
+            name=f"population {depth}×{width}, {training}, seed {seed}",
+            columns=columns,
+            dataset="small",
+            shared=Breed(width, depth, rate, decay, grid.examples, grid.steps, settings.bins),
+            own=Individual(share, noise, seed),
+            seconds=(depth + 1) * (grid.steps * UPDATE_SECONDS * (1 + width / WIDE) ** 2 + ROUGH_SECONDS),
+            pack_seconds=(depth + 1) * grid.steps * AUTOGRAD_SECONDS,
+            memory=2e6 + 1e5 * width * depth,
+        )
 
 
 def _run(case: Case, design: Design, seed: int, data: Dataset, start: Start | None) -> Run:

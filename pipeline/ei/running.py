@@ -1,155 +1,154 @@
-"""Finds a model's layers, and what follows each, by running an example. So they may lie inside any module."""
+"""Finds a model's layers by running an example. So they may lie inside any module."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode, redispatch_function
 
-from pipeline.ei.trace import ACTIVATION_TYPES, TRANSPARENT, Step
+from pipeline.ei.bins import activation_name
+from pipeline.ei.following import follow
+from pipeline.ei.moments import Seen, seen_by_convolution, seen_by_linear
+from pipeline.ei.recording import Call, Recorder, as_arguments
+from pipeline.ei.trace import Step
 
-RESHAPES = (*TRANSPARENT, "transpose", "permute", "t", "to", "float", "clone")
-CONVOLUTIONS = {"conv1d": nn.Conv1d, "conv2d": nn.Conv2d, "conv3d": nn.Conv3d}
+CONVOLUTIONS: dict[str, Any] = {"conv1d": nn.Conv1d, "conv2d": nn.Conv2d, "conv3d": nn.Conv3d}
 CELLS = {nn.GRU: nn.GRUCell, nn.LSTM: nn.LSTMCell, nn.RNN: nn.RNNCell}
-CONVOLUTION_OPTIONS = ("stride", "padding", "dilation", "groups")
+# Where each function has its input, its weight and its bias. All but `linear` take the weight as (inputs, outputs).
+PRODUCTS = {
+    "linear": ((0, "input"), (1, "weight"), (2, "bias")),
+    "addmm": ((1, "mat1"), (2, "mat2"), (0, "input")),
+    "matmul": ((0, "input"), (1, "other"), (2, "")),
+    "mm": ((0, "input"), (1, "mat2"), (2, "")),
+}
 
 
 @dataclass
-class Call:
-    """Of a torch function on something that follows from the example."""
-
-    name: str
-    arguments: dict[Any, Any]  # by position or keyword
-    module: str  # the innermost one that was running
-    users: list["Call"] = field(default_factory=list)
-
-    def argument(self, position: int, keyword: str, default: Any = None) -> Any:
-        return self.arguments.get(position, self.arguments.get(keyword, default))
+class _Found:
+    step: Step
+    call: Call | None = None  # its first. None for a recurrent cell
 
 
-class _Recorder(TorchFunctionMode):
-    def __init__(self, example: Tensor) -> None:
-        super().__init__()
-        self.calls: list[Call] = []
-        self.running = [""]
-        self.makers = {id(example): (Call("input", {}, ""), example)}  # which holds each tensor, so that no id recurs
+class _Finder:
+    def __init__(self, model: nn.Module) -> None:
+        self.found: dict[str, _Found] = {}
+        self.running: list[tuple[str, nn.Module]] = []
+        self.names = {id(weight): name for name, weight in model.named_parameters()}
+        self.real: Tensor | None = None
 
-    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        name, kwargs = getattr(func, "__name__", "").lower().replace("_", ""), kwargs or {}
-        if name == "multiheadattentionforward":  # its projections are the layers
-            with self:
-                return redispatch_function(func, types, args, kwargs)
-        sources = [
-            self.makers[id(tensor)][0] for tensor in _tensors([*args, *kwargs.values()]) if id(tensor) in self.makers
-        ]
-        call = Call(name, dict(enumerate(args)) | kwargs, self.running[-1])
-        if sources and (name == "linear" or name in CONVOLUTIONS):
-            call.arguments[0] = call.argument(0, "input").clone()  # which a later operation may change in place
-        result = func(*args, **kwargs)
-        if sources and (made := list(_tensors(result))):
-            self.calls.append(call)
-            for source in {id(source): source for source in sources}.values():
-                source.users.append(call)
-            self.makers |= {id(tensor): (call, tensor) for tensor in made}
-        return result
+    def enter(self, name: str, module: nn.Module, *_: Any) -> None:
+        self.running.append((name, module))
 
+    def leave(self, module: nn.Module, args: tuple, kwargs: dict[str, Any], result: Any) -> None:
+        name, _ = self.running.pop()
+        if isinstance(module, nn.RNNBase | nn.RNNCellBase):
+            x, y = args[0] if args else kwargs["input"], result[0] if isinstance(result, tuple) else result
+            for own_name, step in _cells(name, module, seen_by_linear(x.data, y.data, self.real)):
+                self._add(own_name, _Found(step))
 
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors(item)
+    def observe(self, call: Call, real: Call, result: Any) -> None:
+        if call.name not in PRODUCTS and call.name not in CONVOLUTIONS:
+            return
+        places = PRODUCTS.get(call.name, PRODUCTS["linear"])
+        x, weight, bias = real.argument(*places[0]), *(call.argument(*place) for place in places[1:])
+        if isinstance(weight, Call) or not weight.is_floating_point() or not result.numel():
+            return
+        name = self._name_of(weight)
+        bias = None if isinstance(bias, Call) else bias
+        if call.name in CONVOLUTIONS:
+            layer = _with_weights(_convolution(call, weight), weight, bias)
+            seen = seen_by_convolution(layer, x, result)
+        elif weight.ndim == 2 and (name is not None or call.name == "linear"):  # any other product is with a constant
+            weight = weight if call.name == "linear" else weight.T
+            layer = _with_weights(nn.Linear(weight.shape[1], len(weight), device="meta"), weight, bias)
+            seen = seen_by_linear(x, result, self.real)
+        else:
+            return
+        name = self._unique(self.running[-1][0] if name is None else name, layer)
+        self._add(name, _Found(Step(layer, nn.Identity(), None, seen), call))
+
+    def _name_of(self, weight: Tensor) -> str | None:
+        """A weight that is shared, as an embedding often is, is named by the module that uses it."""
+        whole = weight if weight._base is None else weight._base
+        prefix, module = self.running[-1]
+        own = (name for name, known in module.named_parameters(prefix, recurse=False) if known is whole)
+        name = next(own, self.names.get(id(whole)))
+        return None if name is None else name.removesuffix("weight").rstrip("._")
+
+    def _unique(self, name: str, layer: Any) -> str:
+        """Parts of one weight may serve as several layers, as in attention over another sequence."""
+        unique, count = name, 1
+        while unique in self.found and not torch.equal(self.found[unique].step.layer.weight, layer.weight):  # type: ignore[arg-type]
+            count += 1
+            unique = f"{name} ({count})"
+        return unique
+
+    def _add(self, name: str, new: _Found) -> None:
+        known = self.found.setdefault(name, new)
+        if known is not new and known.step.seen and new.step.seen:
+            known.step = replace(known.step, seen=known.step.seen + new.step.seen)
 
 
 @torch.no_grad()
-def steps_on(model: nn.Module, example: Tensor) -> dict[str, Step]:
+def steps_on(model: nn.Module, batches: Iterable[Any], follows: bool = True) -> dict[str, Step]:
     """By name, in the order of the forward pass. A layer that runs twice counts once. The model is in eval mode."""
-    recorder, hooks = _Recorder(example), []
-    names = {id(weight): name for name, weight in model.named_parameters()}
-    found: list[tuple[int, str, Step]] = []
-
-    def enter(name: str, module: nn.Module, arguments: tuple) -> None:
-        recorder.running.append(name)
-        if isinstance(module, nn.RNNBase | nn.RNNCellBase) and arguments:
-            found.extend((len(recorder.calls) - 0.5, *cell) for cell in _cells(name, module, arguments[0].data))  # type: ignore[misc]
-
-    for name, module in model.named_modules():
-        hooks.append(
-            module.register_forward_pre_hook(lambda module, arguments, name=name: enter(name, module, arguments))
-        )
-        hooks.append(module.register_forward_hook(lambda *_: recorder.running.__delitem__(-1)))
-    try:
-        with recorder:
-            model(example)
-    finally:
-        for hook in hooks:
-            hook.remove()
-
-    for place, call in enumerate(recorder.calls):
-        weight = call.argument(1, "weight")
-        if (call.name == "linear" or call.name in CONVOLUTIONS) and id(weight) not in recorder.makers:
-            name = names.get(id(weight), "").removesuffix("weight").rstrip("._") or call.module
-            found.append((place, name, _follow(call, _layer_of(call), call.arguments[0], None)))
-    steps: dict[str, Step] = {}
-    for _, name, step in sorted(found, key=lambda item: item[0]):
-        steps.setdefault(name, step)
+    finder = _Finder(model)
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            hooks.enter_context(module.register_forward_pre_hook(partial(finder.enter, name), prepend=True))
+            hooks.enter_context(module.register_forward_hook(finder.leave, with_kwargs=True))
+        for example in batches:
+            args, kwargs = as_arguments(example, model)
+            finder.real = _real_positions(kwargs)
+            with Recorder((args, kwargs), finder.observe):
+                model(*args, **kwargs)
+    steps = {}
+    for name, found in finder.found.items():
+        steps[name] = found.step
+        if found.call and follows:
+            steps[name] = follow(found.call, found.step, found.step.layer.get_parameter("weight").ndim - 1)
     return steps
 
 
-def _layer_of(call: Call) -> Any:
-    weight, bias = call.argument(1, "weight"), call.argument(2, "bias")
-    if call.name == "linear":
-        layer: Any = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
-    else:
-        options = {
-            key: call.argument(place, key, int(key != "padding")) for place, key in enumerate(CONVOLUTION_OPTIONS, 3)
-        }
-        channels = weight.shape[1] * options["groups"], weight.shape[0]
-        layer = CONVOLUTIONS[call.name](*channels, weight.shape[2:], device="meta", **options)
-    layer.weight = nn.Parameter(weight.clone())
-    layer.bias = nn.Parameter(weight.new_zeros(len(weight)) if bias is None else bias.clone())
+def layers_of(model: nn.Module, example: Tensor) -> list[dict[str, Any]]:
+    """Each layer's name, what follows it, and its sizes."""
+    rows = []
+    for name, step in steps_on(model, [example]).items():
+        layer: Any = step.layer
+        if isinstance(layer, nn.RNNCellBase):
+            follows, inputs, outputs = "gates", layer.input_size + layer.hidden_size, layer.hidden_size
+        else:
+            follows = activation_name(step.activation)
+            inputs, outputs = layer.weight[0].numel() * getattr(layer, "groups", 1), len(layer.weight)
+        rows.append({"name": name, "follows": follows, "inputs": inputs, "outputs": outputs})
+    return rows
+
+
+def _real_positions(inputs: dict[str, Any]) -> Tensor | None:
+    mask = inputs.get("attention_mask")
+    return mask != 0 if isinstance(mask, Tensor) and mask.ndim == 2 else None
+
+
+def _convolution(call: Call, weight: Tensor) -> nn.Module:
+    defaults = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+    options = {key: call.argument(place, key, defaults[key]) for place, key in enumerate(defaults, 3)}
+    channels = weight.shape[1] * options["groups"], weight.shape[0]
+    return CONVOLUTIONS[call.name](*channels, weight.shape[2:], device="meta", **options)
+
+
+def _with_weights(layer: Any, weight: Tensor, bias: Tensor | None) -> nn.Module:
+    bias = weight.new_zeros(()) if bias is None else bias
+    layer.weight, layer.bias = nn.Parameter(weight.float()), nn.Parameter(bias.float().flatten().expand(len(weight)))
     return layer
 
 
-def _follow(call: Call, layer: Any, inputs: Tensor, note: str | None) -> Step:
-    if not call.users:
-        return Step(layer, nn.Identity(), note, inputs)
-    if len(call.users) == 1:
-        (user,) = call.users
-        if user.name in RESHAPES or user.name.startswith("dropout"):
-            return _follow(user, layer, inputs, note)
-        if user.name == "batchnorm" and _fold(user, layer):
-            return _follow(user, layer, inputs, "with its batch norm")
-        options = {
-            key: value for key, value in user.arguments.items() if key not in (0, "input", "_stacklevel", "dtype")
-        }
-        if user.name in ACTIVATION_TYPES and not list(_tensors(list(options.values()))):
-            by_place = [options.pop(place) for place in range(1, len(options) + 1) if place in options]
-            return Step(layer, ACTIVATION_TYPES[user.name](*by_place, **options), note, inputs)
-    feeds = ", ".join(dict.fromkeys(user.name for user in call.users))
-    return Step(layer, nn.Identity(), f"no activation follows directly: it feeds {feeds}", inputs)
-
-
-def _fold(norm: Call, layer: Any) -> bool:
-    """Takes a batch norm into the layer, if it has running statistics of the layer's own units."""
-    mean, variance = norm.argument(1, "running_mean"), norm.argument(2, "running_var")
-    if mean is None or len(mean) != len(layer.weight):
-        return False
-    gain, shift = norm.argument(3, "weight"), norm.argument(4, "bias")
-    scale = (variance + norm.argument(7, "eps", 1e-5)).rsqrt() * (1 if gain is None else gain)
-    layer.weight.mul_(scale.view(-1, *[1] * (layer.weight.ndim - 1)))
-    layer.bias.sub_(mean).mul_(scale).add_(0 if shift is None else shift)
-    return True
-
-
-def _cells(name: str, module: Any, x: Tensor) -> Iterator[tuple[str, Step]]:
+def _cells(name: str, module: Any, seen: Seen) -> Iterator[tuple[str, Step]]:
     """One step of each recurrent layer and direction. Those above the first read states, and so need no example."""
-    x = x.reshape(-1, x.shape[-1]).clone()
     if isinstance(module, nn.RNNCellBase):
-        yield name, Step(module, nn.Identity(), None, x)
+        yield name, Step(module, nn.Identity(), None, seen)
         return
     kind = next(cell for layer, cell in CELLS.items() if isinstance(module, layer))
     options = {"nonlinearity": module.nonlinearity} if kind is nn.RNNCell else {}
@@ -158,7 +157,5 @@ def _cells(name: str, module: Any, x: Tensor) -> Iterator[tuple[str, Step]]:
             inputs = getattr(module, f"weight_ih_{ending}").shape[1]
             cell = kind(inputs, module.hidden_size, module.bias, device="meta", **options)
             cell.load_state_dict({key: getattr(module, f"{key}_{ending}") for key in cell.state_dict()}, assign=True)
-            yield (
-                f"{name}.{ending}".lstrip("."),
-                Step(cell, nn.Identity(), "one step of its cell", None if depth else x),
-            )
+            step = Step(cell, nn.Identity(), "one step of its cell", None if depth else seen)
+            yield f"{name}.{ending}".lstrip("."), step

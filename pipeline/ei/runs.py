@@ -1,4 +1,4 @@
-"""Computes a pack of EI runs: networks measured through training, single edges, or two-input units."""
+"""Computes a pack of EI runs: networks measured through training, the population, single edges, or two-input units."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,9 +7,11 @@ import numpy as np
 import torch
 
 from pipeline.data.dataset import Dataset
-from pipeline.ei import diagnostics, edges, modules
-from pipeline.ei.layer import Measurement, as_layer, measure
-from pipeline.ei.settings import Design, Edge, Member
+from pipeline.ei import diagnostics, edges, modules, population
+from pipeline.ei.kernels import linear
+from pipeline.ei.layer import measure
+from pipeline.ei.measurement import TRACKED, Measurement
+from pipeline.ei.settings import Breed, Design, Edge, Member
 from pipeline.ei.train import Networks
 from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop, member_rows
@@ -23,6 +25,8 @@ RELU_RATE_SHARE = 0.1  # at the full rate, spikes in the loss switch whole layer
 
 
 def compute(data: Dataset | None, runs: Sequence[Run], loop: Loop) -> list[Result]:
+    if data is not None and isinstance(runs[0].shared, Breed):
+        return population.compute(data, runs, loop)
     if data is not None and runs[0].shared.method:
         return modules.compute(data, runs, _schedule(runs[0].shared), loop)
     if data is not None:
@@ -62,11 +66,8 @@ def _networks(data: Dataset, design: Design, runs: Sequence[Run[Design, Member]]
 
     @lru_cache(len(runs))  # the last checkpoint's serve the ablation too
     def measured(member: int, step: int) -> list[Measurement]:
-        options = {"tolerance": design.tolerance, "max_samples": 2**22, "seed": seeds.values[member] * 10**9 + step}
-        return [
-            measure(as_layer(weight[member]), design.activation, design.bins, design.overflow, **options)  # type: ignore[arg-type]
-            for weight in networks.weights
-        ]
+        options = design.measuring(2**22, seeds.values[member], step)
+        return [measure(linear(weight[member]), design.activation, **options) for weight in networks.weights]
 
     for index in loop.steps("train", len(schedule), networks):
         step = schedule[index]
@@ -82,7 +83,7 @@ def _networks(data: Dataset, design: Design, runs: Sequence[Run[Design, Member]]
         rows, finite = member_rows(figures), finite_members(*networks.weights)
         for member in np.flatnonzero(finite).tolist():
             for depth, layer in enumerate(measured(member, step), 1):
-                rows[member] |= {f"layer{depth}/{name}": value for name, value in layer.row().items()}
+                rows[member] |= {f"layer{depth}/{name}": getattr(layer, name) for name in TRACKED}
         loop.record(step, rows)
 
     results, right = [], (networks(test_x).argmax(1) == test_y).cpu().numpy()
@@ -99,5 +100,6 @@ def _networks(data: Dataset, design: Design, runs: Sequence[Run[Design, Member]]
             diagnostics.add_ablation(result, networks, weights, layers, test_x, test_y, seed)
             if design.activation == "sigmoid":
                 result.tables["convergence"] = diagnostics.convergence(weights, layers, design, seed)
+                result.tables["integration"] = diagnostics.integration(weights, design, seed)
         results.append(result)
     return results

@@ -10,7 +10,7 @@ import numpy as np
 from torch import nn
 
 from pipeline.ei.bins import ACTIVATIONS
-from pipeline.ei.layer import as_layer
+from pipeline.ei.kernels import linear
 from pipeline.ei.networks import network, options_of
 from pipeline.model_files import model_bytes, read_model
 from pipeline.pack.saved import rebuilt, saved_module
@@ -54,5 +54,5 @@ def load(path: str | Path, models: Mapping[str, Callable] | None = None) -> dict
             continue
         networks[name] = layers = nn.Sequential()
         for depth in range(1, record["layers"] + 1):
-            layers.extend([as_layer(weights[f"{name}/layer{depth}"]), copy.deepcopy(ACTIVATIONS[record["activation"]])])
+            layers.extend([linear(weights[f"{name}/layer{depth}"]), copy.deepcopy(ACTIVATIONS[record["activation"]])])
     return networks

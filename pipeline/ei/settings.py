@@ -1,7 +1,7 @@
 """The EI study's settings and their defaults. params.yaml explains each."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pipeline.deferred import Code
 from pipeline.settings import Auto, Count, Encoder, Grid, Name, Positive, SmallCount, Widths, between
@@ -11,6 +11,8 @@ Activation = Literal["sigmoid", "tanh", "relu", "leaky_relu", "gelu", "silu"]
 Loss = Literal["squared", "cross_entropy"]
 Optimiser = Literal["sgd", "adam"]
 Overflow = Literal["clip", "drop"]
+FACTORS = ("width", "depth", "learning_rate", "weight_decay", "data_share", "label_noise")
+MOST_NETWORKS = 5000  # of one seed's population
 FINE_STEP = 0.005  # between the weights at which the limit of fine bins is computed
 TOP_SHARE, MOST_TOP_EDGES = 0.1, 20  # of a layer's edges, that are each cut alone
 
@@ -84,6 +86,21 @@ class Manifold:
     points: Annotated[int, between(0, 1001)] = 31
 
 
+@dataclass(frozen=True)
+class Population:
+    """Each seed trains a network for every combination."""
+
+    enabled: bool = True
+    width: Grid[Annotated[int, between(1, 4096)]] = (8, 16, 32)
+    depth: Grid[Annotated[int, between(1, 64)]] = (1, 2)
+    learning_rate: Grid[Positive] = (0.003, 0.01)
+    weight_decay: Grid[Annotated[float, between(0, 100)]] = (0.0, 0.3)
+    data_share: Grid[Annotated[float, between(0.001, 1)]] = (0.2, 1.0)
+    label_noise: Grid[Annotated[float, between(0, 1)]] = (0.0, 0.3)
+    examples: Count = 1000
+    steps: Count = 1000
+
+
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
     """Of all networks."""
@@ -103,6 +120,7 @@ class Settings(Protocol):
     networks: dict[Name, Network] = field(default_factory=NETWORKS.copy)
     edge: Edge = Edge()
     manifold: Manifold = Manifold()
+    population: Population = Population()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +131,11 @@ class Design(Training, Protocol):
     hidden: tuple[int, ...]
     steps: int
     method: "Method | None" = None  # None for the paper's
+
+    def measuring(self, max_samples: int, seed: int, step: int) -> dict[str, Any]:
+        """The options of `measure`. At a tolerance of 0.02 bit, a wide layer is measured to 1%."""
+        precision = {"tolerance": self.tolerance, "relative_tolerance": self.tolerance / 2, "max_samples": max_samples}
+        return {"bins": self.bins, "overflow": self.overflow, "seed": seed * 10**9 + step} | precision
 
 
 @dataclass(frozen=True)
@@ -129,6 +152,26 @@ class Method:
 class Member:
     seed: int
     shuffled: bool  # its labels
+
+
+@dataclass(frozen=True)
+class Breed:
+    """What a pack of the population shares."""
+
+    width: int
+    depth: int  # hidden layers
+    learning_rate: float
+    weight_decay: float
+    examples: int
+    steps: int
+    bins: int
+
+
+@dataclass(frozen=True)
+class Individual:
+    data_share: float
+    label_noise: float
+    seed: int
 
 
 @dataclass(frozen=True)

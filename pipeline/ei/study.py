@@ -12,11 +12,11 @@ import torch
 from pipeline.data.dataset import Dataset, entropy_bits
 from pipeline.data.pixels import floats
 from pipeline.data.prepared import Prepared
-from pipeline.ei.layer import COLUMNS
+from pipeline.ei.measurement import TRACKED
 from pipeline.ei.plan import cases
+from pipeline.ei.running import layers_of
 from pipeline.ei.saved import serialise
-from pipeline.ei.settings import Design, OneEdge, Settings
-from pipeline.ei.tracked import layers_of
+from pipeline.ei.settings import Breed, Design, OneEdge, Settings
 from pipeline.files import npz_bytes
 from pipeline.pack.modules import copy_of
 from pipeline.run import Finished, Row, Summary
@@ -39,6 +39,8 @@ def summarise(finished: Sequence[Finished], datasets: Prepared, settings: Settin
             summary.tables[name] += item.table(name)
         if isinstance(item.run.own, OneEdge):
             summary.tables["peaks"].append(item.run.columns | item.result.metrics)
+        elif isinstance(item.run.shared, Breed):
+            summary.tables["population"].append(item.row)
         elif isinstance(item.run.shared, Design):
             rows = _layer_rows(item, datasets[item.run.dataset])
             summary.table += [row | {"learned": item.key in learned, "key": item.key} for row in rows]
@@ -82,5 +84,5 @@ def _layer_rows(item: Finished, data: Dataset) -> Iterator[Row]:
         }
         for layer, about in enumerate(layers, 1):
             place = {"step": point["step"], "layer": layer, **about}
-            measures = {name: point.get(f"layer{layer}/{name}") for name in COLUMNS}
+            measures = {name: point.get(f"layer{layer}/{name}") for name in TRACKED}
             yield item.run.columns | place | measures | fit | method | {"diverged": item.result.diverged}

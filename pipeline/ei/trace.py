@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, fx, nn
+from torch import fx, nn
 from torch.nn.modules import activation as torch_activations
 from torch.nn.utils import fusion
 
 from pipeline.ei.channel import CELLS, CONVOLUTIONS
+from pipeline.ei.moments import Seen
 from pipeline.errors import UserError
 
 MEASURED = (nn.Linear, *CONVOLUTIONS, *CELLS)
@@ -23,7 +24,7 @@ class Step:
     layer: nn.Module
     activation: nn.Module
     note: str | None = None
-    inputs: Tensor | None = None  # that reached it from an example
+    seen: Seen | None = None  # on an example
 
 
 class _Tracer(fx.Tracer):
@@ -38,7 +39,7 @@ def traced_steps(model: nn.Module) -> dict[str, Step]:
     try:
         graph = _Tracer().trace(model)
     except (fx.proxy.TraceError, TypeError, RuntimeError, NotImplementedError) as error:
-        raise UserError(f"the model's activations cannot be traced ({error}): give `activation`") from None
+        raise UserError(f"the model's activations cannot be traced ({error}): give `example`") from None
 
     def module(node: fx.Node) -> nn.Module | None:
         return model.get_submodule(str(node.target)) if node.op == "call_module" else None

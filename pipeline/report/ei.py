@@ -1,15 +1,18 @@
 """The EI section: its answer, text and tables."""
 
+import math
 from typing import Any
 
 import pandas as pd
 
 from pipeline.data.source import listed
 from pipeline.ei.settings import Settings
+from pipeline.mi.intervals import Outcomes
 from pipeline.report import ei_claims as claims
 from pipeline.report.document import Drawings, Section
 from pipeline.report.ei_answer import answer, not_learned, watched_network
 from pipeline.report.ei_measures import final, final_layers, resolved
+from pipeline.report.ei_population import add_population
 from pipeline.report.numbers import number, percent, shown
 from pipeline.report.terms import LOSSES, OF_NUMBERS, TERMS
 from pipeline.results import Results
@@ -60,6 +63,9 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
         # The paper's claims are about its sigmoids. Any other network stands in with its first activation.
         first = table.groupby("network")["activation"].transform("first")
         _claims_and_diagnostics(out, table[table["activation"] == first.mask(table["as_in_paper"], "sigmoid")], tables)
+        _integration(out, tables, table)
+    if len(population := tables["population"]):
+        add_population(out, population, settings.population, TERMS[tables.scores.task].accuracy)
     return out
 
 
@@ -102,8 +108,9 @@ def _methods(settings: Settings, table: pd.DataFrame) -> str:
         text += f" The {name} network learns by the {LOSSES[rows['loss'].iloc[0]]}: {listed(named, LISTED, '; ')}."
     if text:
         text += (
-            " There, each input is uniform with the mean and variance that it has on training examples, and the others "
-            "rest at their mean for sensitivity. An unbounded output is binned over its own mean ± 2.5 standard "
+            " There, each input is uniform with the mean and variance that it has on training examples, and "
+            "sensitivity "
+            "is a mean over where the others rest. An unbounded output is binned over its own mean ± 2.5 standard "
             "deviations, from 0 after a rectifier. A convolution is measured as its kernel."
         )
     if table.empty:
@@ -224,6 +231,27 @@ def _diagnostics(out: Section, learned: claims.Cases, tables: Results) -> None:
         "verdict uses, and together, which soon leaves nothing to compare. The lowest ranking finds the edges that "
         "matter.",
     )
+
+
+def _integration(out: Section, tables: Results, table: pd.DataFrame) -> None:
+    if not len(found := tables["integration"]):
+        return
+    found = table.loc[table["learned"], ["network", "activation", "seed"]].drop_duplicates().merge(found)
+    lines = []
+    for (network, layer), rows in found.groupby(["network", "layer"], sort=False):
+        size = f"{layer}: {rows['inputs'].iloc[0]}→{rows['outputs'].iloc[0]}"
+        bits = (shown(Outcomes.of_seeds(rows[name], (0, math.inf))) for name in ("ei", "integration"))
+        lines.append([network, size, *bits])
+    if lines:
+        out.table(
+            "integration",
+            "Integrated information of the small sigmoid layers after training, in bits: the EI that is lost when a "
+            "layer is cut in two at its minimum partition. It is 0 for a layer of two independent parts. "
+            "results/ei/integration.csv names each partition.",
+            ["Network", "Layer", "EI", "Integrated information"],
+            lines,
+            text_columns=2,
+        )
 
 
 def _final_table(out: Section, scores: Scores, cases: claims.Cases, table: pd.DataFrame) -> None:

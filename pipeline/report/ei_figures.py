@@ -94,18 +94,27 @@ def training(scores: Scores, cases: Cases) -> Figure:
     return figure
 
 
+def in_plane(plain: Axes, turned: Axes, rows: pd.DataFrame, **style: Any) -> None:
+    plain.plot(rows["degeneracy"], rows["sensitivity"], **style)
+    turned.plot((rows["sensitivity"] + rows["degeneracy"]) / 2, rows["ei"], **style)
+
+
+def name_plane(plain: Axes, turned: Axes) -> None:
+    plain.axline((0, 0), slope=1, label="EI = 0", zorder=0, **ZERO_LINE)
+    turned.axhline(0, **ZERO_LINE)
+    plain.set(xlabel="degeneracy (bits)", ylabel="sensitivity (bits)")
+    turned.set(xlabel="(sens. + degen.) / 2", ylabel="EI (bits)")
+
+
 def causal_planes(cases: Cases) -> Figure:
     figure, axes, pairs = _two_each(cases)
     for (plain, turned), (title, rows) in zip(pairs, cases.items()):
-        plain.axline((0, 0), slope=1, label="EI = 0", **ZERO_LINE)
-        turned.axhline(0, **ZERO_LINE)
         for (layer, _), path in resolved(rows).groupby(["layer", "seed"]):
-            style = series_style(layer - 1)
-            style.update(linewidth=0.7, markevery=[-1], label=f"layer {layer}")
-            plain.plot(path["degeneracy"], path["sensitivity"], **style)
-            turned.plot((path["sensitivity"] + path["degeneracy"]) / 2, path["ei"], **style)
-        plain.set(title=title, xlabel="degeneracy (bits)", ylabel="sensitivity (bits)")
-        turned.set(xlabel="(sens. + degen.) / 2", ylabel="EI (bits)")
+            in_plane(
+                plain, turned, path, linewidth=0.7, markevery=[-1], label=f"layer {layer}", **series_style(layer - 1)
+            )
+        name_plane(plain, turned)
+        plain.set(title=title)
     shared_legend(figure, axes)
     return figure
 
@@ -150,5 +159,21 @@ def ablation(scores: Scores, cases: Cases, table: pd.DataFrame) -> Figure:
         for ax in (alone, together):
             ax.set(ylabel="test accuracy")
             as_percent(ax.yaxis)
+    shared_legend(figure, axes)
+    return figure
+
+
+def population(table: pd.DataFrame, measures: dict[str, str]) -> Figure:
+    figure, axes = panels(len(measures), 3, 1.6, sharey=True)
+    for ax, (measure, name) in zip(axes, measures.items()):
+        for series, ((share, noise), rows) in enumerate(table.groupby(["data_share", "label_noise"])):
+            label = f"data {share:.0%}, noise {noise:.0%}"
+            ax.plot(rows[measure], rows["test_gap"], linestyle="", markersize=2.5, label=label, **series_style(series))
+        if measure.endswith("norm"):
+            log_axis(ax.xaxis, table[measure])
+        ax.set(xlabel=f"{name} (bits)" if measure in ("ei", "sensitivity", "degeneracy") else name)
+        if ax.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+            ax.set(ylabel="train-test gap")
+        as_percent(ax.yaxis)
     shared_legend(figure, axes)
     return figure

@@ -88,11 +88,15 @@ def typeset(first_page: Mapping[str, Any], sections: list[Section], settings: Re
     return files | {"report.pdf": pdf}
 
 
-def write_pdf(path: Path, content: Callable[[], bytes]) -> None:
-    """Replaces no file but an earlier PDF of ours that is unedited: a reader that adds remarks appends a second end."""
+def check_replaceable(path: Path) -> None:
+    """Only an earlier PDF of ours is, if it is unedited: a reader that adds remarks appends a second end."""
     held = path.read_bytes() if path.is_file() else b""
     if path.is_dir() or (held and not (TITLE.encode() in held and b"Typst" in held and held.count(b"%%EOF") == 1)):
         raise UserError(f"{path} is no report of infosweep's, so it is not replaced. Name another file")
+
+
+def write_pdf(path: Path, content: Callable[[], bytes]) -> None:
+    check_replaceable(path)
     pdf = content()
     with replacing(path) as file:
         file.write(pdf)

@@ -42,3 +42,4 @@ ei:
     mnist-deep: { steps: 250000, checkpoints: 50 }
   tolerance: 0.01
   manifold: { points: 101 }
+  population: { width: [16, 32, 64], depth: [1, 2, 3], examples: 5000, steps: 10000 }

@@ -44,3 +44,4 @@ ei:
   tolerance: 0.05
   edge: { bins: [8], points: 161 }
   manifold: { points: 7 }
+  population: { width: [4], depth: [1], learning_rate: [0.01], weight_decay: [0.0], steps: 100 }

@@ -1,0 +1,109 @@
+"""What follows a layer in a recorded run: scalings that belong to it, and then its activation."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.ei.recording import Call
+from pipeline.ei.trace import ACTIVATION_TYPES, TRANSPARENT, Step
+
+RESHAPES = (*TRANSPARENT, "transpose", "permute", "t", "to", "type", "float", "clone")
+SUMS, PRODUCTS = ("add", "iadd", "radd"), ("mul", "imul", "rmul")
+ELEMENTWISE = (
+    *(*SUMS, *PRODUCTS, "sub", "rsub", "div", "truediv", "rdiv", "rtruediv", "neg", "pow", "square", "clamp"),
+    *("exp", "erf", "tanh", "sigmoid", "softplus", "relu", "relu6", "hardtanh", "to", "float"),
+)
+# What an activation that is written out as a formula may be.
+FORMULAS = (nn.ReLU(), nn.GELU(), nn.SiLU(), nn.Mish(), nn.Hardswish(), nn.Sigmoid(), nn.Tanh())
+ALIKE = 0.03  # the usual approximations of GELU lie within this
+
+
+def follow(call: Call, step: Step, unit_axis: int | None) -> Step:
+    """`unit_axis` is that of the layer's units in what `call` gives, counted from the last, while that is known."""
+    if not call.users:
+        return step
+    if formula := _formula_after(call):
+        return replace(step, activation=formula)
+    if len(call.users) == 1:
+        (user,) = call.users
+        if user.name in RESHAPES or user.name.startswith("dropout"):
+            return follow(user, step, None)
+        if user.name == "batchnorm" and (folded := _with_batch_norm(user, step)):
+            return follow(user, folded, unit_axis)
+        if unit_axis and (folded := _with_constant(user, step, unit_axis)):
+            return follow(user, folded, unit_axis)
+        if activation := _named_activation(user):
+            return replace(step, activation=activation)
+    feeds = ", ".join(dict.fromkeys(user.name for user in call.users))
+    return replace(step, note=f"no activation follows directly: it feeds {feeds}")
+
+
+def _named_activation(call: Call) -> nn.Module | None:
+    options = {key: value for key, value in call.kwargs.items() if key not in ("input", "_stacklevel", "dtype")}
+    if call.name == "prelu":
+        return nn.PReLU()  # whose slopes do not matter, as it is binned from 0 upward
+    if call.name not in ACTIVATION_TYPES or not _are_plain([*call.args[1:], *options.values()]):
+        return None
+    activation = ACTIVATION_TYPES[call.name](*call.args[1 : 2 if "softmax" in call.name else None], **options)
+    is_relu6 = isinstance(activation, nn.Hardtanh) and (activation.min_val, activation.max_val) == (0, 6)
+    return nn.ReLU6() if is_relu6 else activation
+
+
+def _formula_after(call: Call) -> nn.Module | None:
+    """Replays, on a grid, several operations that read this call's result alone and end in one value."""
+    grid = torch.linspace(-6, 6, 121)
+    values = {call: grid}
+
+    def value_of(argument: Any) -> Any:
+        return values[argument].clone() if isinstance(argument, Call) else argument
+
+    def can_replay(user: Call) -> bool:
+        constants = [argument for argument in (*user.args, *user.kwargs.values()) if not isinstance(argument, Call)]
+        return user.name in ELEMENTWISE and _are_plain(constants) and all(source in values for source in user.sources)
+
+    while ready := [user for known in values for user in known.users if user not in values and can_replay(user)]:
+        for user in ready:
+            keywords = {key: value_of(argument) for key, argument in user.kwargs.items()}
+            values[user] = user.function(*map(value_of, user.args), **keywords).to(grid)
+    ends = [known for known in values if not known.users or any(user not in values for user in known.users)]
+    if len(values) < 3 or len(ends) > 1:
+        return None
+    return next((known for known in FORMULAS if torch.allclose(known(grid), values[ends[0]], 0, ALIKE)), None)
+
+
+def _are_plain(arguments: list[Any]) -> bool:
+    return not any(isinstance(item, Call) or (isinstance(item, Tensor) and item.ndim) for item in arguments)
+
+
+def _with_batch_norm(norm: Call, step: Step) -> Step | None:
+    """If it has running statistics of the layer's own units."""
+    mean, variance = norm.argument(1, "running_mean"), norm.argument(2, "running_var")
+    if len(norm.sources) > 1 or mean is None or mean.shape != step.layer.get_parameter("bias").shape:
+        return None
+    gain, shift = norm.argument(3, "weight"), norm.argument(4, "bias")
+    scale = (variance.float() + norm.argument(7, "eps", 1e-5)).rsqrt() * (1 if gain is None else gain)
+    return replace(_mapped(step, scale, (0 if shift is None else shift) - mean * scale), note="with its batch norm")
+
+
+def _with_constant(call: Call, step: Step, unit_axis: int) -> Step | None:
+    """Such as a bias that is added apart, or a frozen batch norm."""
+    units = len(step.layer.get_parameter("bias"))
+    constant = next((item for item in call.args if isinstance(item, Tensor)), None)
+    if call.name not in (*SUMS, *PRODUCTS) or call.kwargs or constant is None or constant.ndim < unit_axis:
+        return None
+    if not constant.numel() == constant.shape[-unit_axis] == units:
+        return None
+    constant = constant.flatten().float()
+    if call.name in SUMS:
+        return _mapped(step, torch.ones_like(constant), constant)
+    return _mapped(step, constant, torch.zeros_like(constant))
+
+
+def _mapped(step: Step, scale: Tensor, shift: Tensor) -> Step:
+    layer: Any = step.layer
+    layer.weight = nn.Parameter(layer.weight * scale.view(-1, *[1] * (layer.weight.ndim - 1)))
+    layer.bias = nn.Parameter(layer.bias * scale + shift)
+    assert step.seen is not None
+    return replace(step, seen=replace(step.seen, outputs=step.seen.outputs.mapped(scale, shift)))

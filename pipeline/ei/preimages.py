@@ -1,0 +1,158 @@
+"""The inputs of an affine layer that give one binned output: a polytope, cut by two thresholds for each unit."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pipeline.ei.bins import Thresholds
+from pipeline.ei.overlap import correction
+from pipeline.ei.polytope import Fit, Polytopes, fit
+
+NEAREST, LEAST_NEAREST = 6, 256  # of very many units, only so many for each input can touch a polytope
+PARALLEL = 1e-5  # the distance within which two normals are one
+OVERLOOKED = 3  # times the tolerance, and again with each attempt, that the other units may cut off. It counts as error
+PROBES = 64
+SCORED_UNITS = 4096
+
+
+@dataclass(frozen=True)
+class LogRatios:
+    """For each draw x, log P(y | x's cell) - log P(y) in nats."""
+
+    fitted: Tensor
+    unsettled: Tensor
+    corrections: Tensor | None  # (draws, 3): the sum of the two volumes' `Correction`s, field by field
+
+    def __sub__(self, other: "LogRatios") -> "LogRatios":
+        corrections = None
+        if self.corrections is not None and other.corrections is not None:
+            corrections = self.corrections + other.corrections * self.corrections.new_tensor([-1, 1, 1])
+        return LogRatios(self.fitted - other.fitted, self.unsettled + other.unsettled, corrections)
+
+
+class Preimages:
+    """Of z = weight @ u + bias, for u in the unit cube."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, cuts: Thresholds, bins: int) -> None:
+        reach = weight.abs().sum(1).double() / 2
+        centre = bias + weight.sum(1, dtype=torch.float64) / 2
+        moves = torch.bucketize(centre - reach, cuts.at, right=True) < torch.bucketize(centre + reach, cuts.at)
+        self.length = torch.linalg.vector_norm(weight, dim=1)[moves].double()
+        self.normals = weight[moves].float().div_(self.length.float().unsqueeze(1))
+        # From here on a unit is the product of its normal with u - ½.
+        ends = torch.nn.functional.pad(cuts.at, (1, 1), value=math.inf)
+        ends[0] = -math.inf
+        reach = reach[moves, None]
+        self.fences = (ends - centre[moves, None]).clamp_(-reach, reach).div_(self.length.unsqueeze(1))
+        self.twins, self.bins = cuts.twins, bins
+        self.leaders, self.lines, self.is_reversed = _parallel(self.normals, merges=self.twins is None)
+        self.distinct = self.normals if len(self.leaders) == len(self.normals) else self.normals[self.leaders]
+        self.nearest = min(len(self.distinct), max(NEAREST * weight.shape[1], LEAST_NEAREST))
+        self.rounds = 0  # over all polytopes so far
+        self.spreads = torch.ones_like(self.length[self.leaders])  # of each unit within the last polytope
+
+    def surprises(self, u: Tensor) -> Tensor:
+        """(3, draws) nats: the sum of the units' own -log P(y), as if normal, in the cube, x's cell and around x."""
+        step = max(1, math.ceil(len(self.normals) / SCORED_UNITS))
+        normals, fences = self.normals[::step], self.fences[::step].float()
+        z, in_cell = (normals @ (points - 0.5).T for points in (u, ((u * self.bins).floor() + 0.5) / self.bins))
+        segments = torch.searchsorted(fences[:, 1:-1].contiguous(), z, right=True)
+        low, high = fences.gather(1, segments), fences.gather(1, segments + 1)
+        found = []
+        for centre, width in ((0, 1), (in_cell, 1 / self.bins), (z, 0.5)):
+            scale = math.sqrt(6) / width  # 1 / (√2 standard deviations)
+            share = ((high - centre).mul_(scale).erf_() - (low - centre).mul_(scale).erf_()).div_(2)
+            found.append(share.clamp_min_(1e-6).log_().sum(0).double() * -step)
+        return torch.stack(found)
+
+    def log_ratios(self, u: Tensor, tolerance: float, corrects: bool, generator: torch.Generator) -> LogRatios:
+        u = u.double()
+        z = (self.normals @ (u - 0.5).float().T).double()
+        segments = torch.searchsorted(self.fences[:, 1:-1].contiguous(), z, right=True)
+        pieces = [(segments, segments + 1)]
+        if self.twins is not None:  # the other stretch on which an activation that dips gives the same bin
+            twins = self.twins[segments]
+            pieces.append((twins, twins + (twins != segments)))
+        low, high = (torch.stack([(self.fences.gather(1, end) - z).T for end in ends], 2) for ends in zip(*pieces))
+        if self.distinct is not self.normals:
+            low, high = self._merged(low, high)
+        corner = (u * self.bins).floor() / self.bins
+        in_cell = self._log_shares(corner - u, 1 / self.bins, low, high, tolerance, corrects, generator)
+        return in_cell - self._log_shares(-u, 1, low, high, tolerance, corrects, generator)
+
+    def _merged(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        """Parallel units are one constraint: the tightest on either side."""
+        turned, lines = self.is_reversed.view(-1, 1), self.lines.view(1, -1, 1).expand_as(low)
+        low, high = torch.where(turned, -high, low), torch.where(turned, -low, high)
+        merged = low.new_empty(len(low), len(self.leaders), 1)
+        return (
+            merged.scatter_reduce(1, lines, low, "amax", include_self=False),
+            merged.scatter_reduce(1, lines, high, "amin", include_self=False),
+        )
+
+    def _log_shares(
+        self,
+        corner: Tensor,
+        side: float,
+        low: Tensor,
+        high: Tensor,
+        tolerance: float,
+        corrects: bool,
+        generator: torch.Generator,
+    ) -> LogRatios:
+        """Of a box, the share that gives the same output as the origin."""
+        box = corner.unsqueeze(2).repeat(1, 1, low.shape[2])
+        far_corner = box.clone()
+        far_corner[..., 0] += side
+        units = None
+        if self.nearest < len(self.distinct):
+            slack = torch.minimum(-low[..., 0], high[..., 0]) / self.spreads
+            units = slack.topk(self.nearest, largest=False).indices
+        for attempt in itertools.count(1):
+            normals, own_low, own_high = self.distinct.unsqueeze(0), low, high
+            if units is not None:
+                normals = self.distinct[units]
+                own_low, own_high = (bound.take_along_dim(units.unsqueeze(2), 1) for bound in (low, high))
+            polytopes = Polytopes(normals, torch.cat([box, own_low], 1), torch.cat([far_corner, own_high], 1))
+            found = fit(polytopes, tolerance)
+            self.rounds += found.rounds * len(corner)
+            if units is None:
+                break
+            cut = self._cut_by(found, low, high, generator).scatter_(1, units, -1)
+            overlooked, spare = cut.clamp_min(0).sum(1), cut.shape[1] - units.shape[1]
+            if overlooked.mean() <= OVERLOOKED**attempt * tolerance:
+                found = replace(found, unsettled=found.unsettled + overlooked)
+                break
+            units = torch.cat([units, cut.topk(min(spare, units.shape[1] // 4)).indices], 1)
+        corrections = torch.stack(correction(polytopes, found, generator), 1) if corrects else None
+        return LogRatios(found.log_volume - corner.shape[1] * math.log(side), found.unsettled, corrections)
+
+    def _cut_by(self, found: Fit, low: Tensor, high: Tensor, generator: torch.Generator) -> Tensor:
+        """(polytopes, units): the share of the fitted Gaussian that each unit alone would cut off."""
+        coordinates = slice(self.normals.shape[1])
+        offsets = found.projection.sample(coordinates, PROBES, generator) * found.variance[:, coordinates, None].sqrt()
+        spreads = (offsets.float().mT @ self.distinct.T).square_().mean(1).sqrt_().double()
+        means = found.mean[:, coordinates].float() @ self.distinct.T
+        self.spreads = spreads.mean(0)
+        return torch.special.ndtr((low[..., 0] - means) / spreads) + torch.special.ndtr(
+            (means - high[..., 0]) / spreads
+        )
+
+
+def _parallel(normals: Tensor, merges: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """One unit of each direction; each unit's place among those; and whether it points the other way."""
+    probes = torch.randn(normals.shape[1], 8, generator=torch.Generator().manual_seed(0)).to(normals.device)
+    shadows = normals @ probes  # which lie about as far apart as the normals do
+    signs = torch.where(shadows[:, 0] < 0, -1, 1)
+    shadows *= signs.unsqueeze(1)
+    order = shadows[:, 0].argsort()
+    is_new = torch.ones_like(order, dtype=torch.bool)
+    if merges:
+        is_new[1:] = shadows[order].diff(dim=0).abs().amax(1) > PARALLEL
+    if is_new.all():
+        order = order.sort().values
+    leaders, lines = order[is_new], (is_new.cumsum(0) - 1)[order.argsort()]
+    return leaders, lines, signs != signs[leaders][lines]
