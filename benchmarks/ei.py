@@ -1,8 +1,7 @@
-"""EI against deep-ei, the paper's own package; the exact measures of wide layers; and training in a pack."""
+"""EI against deep-ei, the paper's own package, and training in a pack."""
 
 import importlib.util
 import itertools
-import resource
 import statistics
 from pathlib import Path
 
@@ -44,15 +43,6 @@ def against_deep_ei() -> None:
     )
 
 
-def wide_layers() -> None:
-    for inputs, outputs in ((784, 1024), (4096, 4096)):
-        seconds, _ = timed(measure, nn.Linear(inputs, outputs, device=DEVICE), "sigmoid")
-        print(
-            f"ei: {inputs}-{outputs} layer in {seconds:.2f} s; peak memory "
-            f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB"
-        )
-
-
 def training() -> None:
     for name, sizes, batch in (("iris", [4, 5, 5, 3], 10), ("small", [25, 6, 6, 6, 5], 50)):
         split = defaults()[name].train
@@ -80,7 +70,6 @@ def plain(x: torch.Tensor, targets: torch.Tensor, sizes: list[int], batch: int) 
 
 if __name__ == "__main__":
     one_core()
-    wide_layers()
     training()
     if importlib.util.find_spec("deep_ei"):
         against_deep_ei()

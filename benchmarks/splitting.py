@@ -10,9 +10,9 @@ from pipeline.ei.polytope import Polytopes
 
 
 def log_volumes(polytopes: Polytopes, particles: int = 1000) -> Tensor:
-    """In nats. Only each site's first piece counts."""
+    """In nats."""
     normals = polytopes.normals.expand(len(polytopes.low), -1, -1)
-    bounds = zip(normals, polytopes.low[..., 0].float(), polytopes.high[..., 0].float())
+    bounds = zip(normals, polytopes.low.float(), polytopes.high.float())
     return torch.tensor([_log_volume(*each, particles) for each in bounds])
 
 

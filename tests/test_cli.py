@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from pipeline.cli import app
 from pipeline.ei import measure_model
+from pipeline.ei.weights_file import load_layers
 
 
 @pytest.mark.parametrize("name", ["weights.safetensors", "weights.pt"])
@@ -44,3 +45,37 @@ def test_a_pickle_is_never_run(tmp_path):
     torch.save({"weight": Trap()}, tmp_path / "trap.pt")
     done = CliRunner().invoke(app, ["ei", str(tmp_path / "trap.pt")])
     assert done.exit_code == 1 and "weights-only" in done.output and not (tmp_path / "ran").exists()
+
+
+def loaded(tmp_path, tensors):
+    torch.save(tensors, tmp_path / "weights.pt")
+    model, left_out = load_layers(tmp_path / "weights.pt")
+    return {name: layer.weight.data for name, layer in model.named_children()}, sorted(
+        name for names in left_out.values() for name in names
+    )
+
+
+@pytest.mark.parametrize("is_gpt2", [True, False])
+def test_gpt2s_weights_are_turned_and_its_embeddings_left_out(tmp_path, is_gpt2):
+    weights = {"h.0.attn.c_attn": torch.randn(12, 4), "h.0.attn.c_proj": torch.randn(4, 4), "head": torch.randn(4, 4)}
+    tensors = {
+        "wte.weight": torch.randn(9, 4),
+        "wpe.weight": torch.randn(4, 4),
+        "h.0.attn.bias": torch.ones(1, 1, 4, 4),
+    }
+    for name, weight in weights.items():
+        tensors |= {f"{name}.weight": weight.T if is_gpt2 and name != "head" else weight, f"{name}.bias": weight[:, 0]}
+    layers, left_out = loaded(tmp_path, tensors)
+    torch.testing.assert_close(layers, weights)
+    assert left_out == ["h.0.attn.bias", "wpe.weight", "wte.weight"]
+
+
+def test_quantised_weights_get_their_scale_or_are_left_out(tmp_path):
+    codes, scales = torch.randint(-127, 128, (3, 3), dtype=torch.int8), torch.rand(3)
+    tensors = {"table.weight": torch.randn(50, 3), "rows.weight": codes, "rows.weight_scale": scales[:, None]}
+    tensors |= {"bnb.weight": codes, "bnb.SCB": 127 * scales, "bare.weight": codes, "packed.weight": codes.int()}
+    tensors |= {"shifted.weight": codes, "shifted.weight_scale": scales, "shifted.weight_zero_point": scales}
+    tensors |= {"norm.weight": torch.ones(3, 3), "norm.bias": torch.ones(3, 3), "step": 7}
+    layers, left_out = loaded(tmp_path, tensors)
+    torch.testing.assert_close(layers, dict.fromkeys(["rows", "bnb"], codes * scales[:, None]))
+    assert {name.partition(".")[0] for name in left_out} == {"bare", "norm", "packed", "shifted", "table"}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from test_ei import REFERENCE, linear
+from test_ei_wide import WIDE
 from test_views import CASES, datasets, planned, started  # noqa: F401
 
 from benchmarks import closed_forms, own_models
@@ -28,6 +29,13 @@ def test_reference_layers(case):
     assert found.parts_matrix.is_cuda
     assert (found.sensitivity, found.ei_parts) == pytest.approx((case["sensitivity"], case["ei_parts"]), abs=0.003)
     assert found.ei == pytest.approx(case["ei"], abs=0.03 + 2 * case["ei_uncertainty"])
+
+
+@pytest.mark.parametrize("case", WIDE, ids=[case["name"] for case in WIDE])
+def test_wide_reference_layers(case):
+    found = measure(linear(case["weight"], case["bias"]).cuda(), case["activation"], case["bins"], shuffled=True)
+    assert found.ei == pytest.approx(case["ei"], abs=0.01 * case["ei"] + 2 * case["ei_uncertainty"])
+    assert found.ei_shuffled > 0
 
 
 def test_ei_training_matches_the_cpu(digits):

@@ -214,9 +214,8 @@ def test_extrapolation_recovers_the_limit():
     )
 
 
-@pytest.mark.parametrize("size", [12, 64])
-def test_too_many_states_give_a_reason_and_the_exact_measures(size):
-    found = measure(seeded(lambda: nn.Linear(size, size), 8.0), "tanh", max_samples=2**21)
+def test_too_many_states_of_a_span_give_a_reason_and_the_edges():
+    found = measure(seeded(lambda: nn.Sequential(nn.Linear(12, 12), nn.Tanh()), 8.0), max_samples=2**21)
     assert math.isnan(found.ei) and math.isnan(found.degeneracy) and "too many output states" in found.missing
     assert found.ei_parts > 1 and found.sensitivity > 1
 
@@ -255,7 +254,9 @@ def test_a_model_is_measured_with_the_activations_of_its_forward_pass():
         ("middle", "tanh"),
         ("last", "sigmoid"),
     ]
-    assert table["ei_parts"].iloc[2] == pytest.approx(measure(net.last, "sigmoid", in_range=(-1, 1)).ei_parts)
+    bare = measure_model(net, out_range=(-1, 1))
+    assert list(bare["activation"]) == list(table["activation"])
+    assert bare["ei_parts"].iloc[2] == pytest.approx(measure(net.last, "sigmoid", in_range=(-1, 1)).ei_parts)
 
 
 def test_batch_norm_pruning_and_layers_out_of_reach():
@@ -269,9 +270,9 @@ def test_batch_norm_pruning_and_layers_out_of_reach():
 
 
 def test_a_dead_layer_does_not_stop_the_table():
-    model = nn.Sequential(linear([[1.0]]), nn.ReLU(), linear([[-1.0]]), nn.ReLU())
+    model = nn.Sequential(linear([[1.0]]), nn.ReLU(), linear([[-1.0]], [-1.0]), nn.ReLU())
     table = measure_model(model, np.linspace(0, 1, 9)[:, None])
-    assert table["ei"][0] == pytest.approx(3) and "is empty" in table["missing"][1]
+    assert table["ei"][0] > 2 and "is empty" in table["missing"][1]
 
 
 @pytest.mark.parametrize(
@@ -280,11 +281,13 @@ def test_a_dead_layer_does_not_stop_the_table():
         (linear([[math.nan]]), {}, "NaN"),
         (linear([[1.0]]), {"in_range": (1, 1)}, "in_range is empty"),
         (linear([[1.0]]), {"activation": "gelu"}, "out_range"),
-        (linear([[-1.0]]), {"activation": "relu", "example": torch.rand(9, 1)}, "outputs is empty"),
+        (linear([[-1.0]], [-1.0]), {"activation": "relu", "example": torch.rand(9, 1)}, "outputs is empty"),
         (linear([[1.0]]), {"activation": "sigmod"}, "unknown activation"),
         (linear([[1.0]]), {"bins": 1}, "bins"),
         (linear([[1.0]]), {"inputs": [3]}, "inputs must be"),
-        (nn.Conv2d(1, 1, 3), {}, "input_shape"),
+        (nn.MaxPool1d(2), {}, "input_shape"),
+        (linear([[1.0]]), {"example": torch.ones(1, 1)}, "only one row"),
+        (linear([[1.0]]), {"relative_tolerance": 0}, "relative_tolerance"),
     ],
 )
 def test_bad_input_names_its_cause(layer, options, cause):

@@ -11,13 +11,16 @@ from PIL import Image
 from samples import read, written
 from sklearn.datasets import load_digits
 from torch import nn
+from typer.testing import CliRunner
 from workspaces import Workspace, stages_run
 
 from pipeline import run_study, vib, views
+from pipeline.cli import app
 from pipeline.data.backbones import open_backbone
 from pipeline.data.derived import of_own
 from pipeline.data.mismatch import Preparer
 from pipeline.data.settings import DataSettings
+from pipeline.ei import measure_model
 from pipeline.errors import UserError
 from pipeline.settings import parse
 
@@ -187,3 +190,38 @@ def test_a_model_that_does_not_fit_the_data_is_named(models, reviews, pictures, 
     ):
         with pytest.raises(UserError, match=cause):
             prepared(path, str(model))
+
+
+def ei_command(*arguments):
+    return CliRunner().invoke(app, ["ei", *map(str, arguments), "--relative-tolerance", "0.05", "--no-shuffled"])
+
+
+def test_ei_of_a_model_of_text_equals_that_on_its_tokens(models, reviews, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lines.txt").write_text("\r\n\r\n".join(reviews["review"]), "utf-8-sig")
+    tokens = transformers.AutoTokenizer.from_pretrained(models / "text")(
+        list(reviews["review"]), padding=True, return_tensors="pt"
+    )
+    model = transformers.AutoModel.from_pretrained(models / "text")
+    expected = measure_model(model, tokens, layers="*.dense", shuffled=False, max_samples=2**18)
+    for data in (written(tmp_path, reviews), "lines.txt"):
+        done = ei_command(models / "text", "--data", data, "--examples", 200, "--layer", "*.dense", "--csv", "ei.csv")
+        assert done.exit_code == 0 and "encoder.layer.0.intermediate.dense" in done.output, done.output
+        assert list(pd.read_csv("ei.csv")["ei_parts"]) == pytest.approx(list(expected["ei_parts"]), rel=1e-3, abs=1e-4)
+    assert (tmp_path / "ei.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_ei_of_a_model_of_pictures_has_its_head_and_replaces_no_file(models, pictures, tmp_path):
+    options = ["--data", pictures, "--layer", "classifier", "--layer", "*patch*", "-o", tmp_path / "mine.pdf"]
+    done = ei_command(models / "pictures", *options)
+    assert done.exit_code == 0 and "classifier" in done.output and "patch_embeddings" in done.output
+    (tmp_path / "mine.pdf").write_text("mine")
+    for arguments, cause in (
+        ([models / "pictures", *options], "not replaced"),
+        ([models / "pictures"], "needs --data"),
+        ([models / "pictures/model.safetensors", "--data", pictures], "weights alone"),
+        ([models / "text", "--data", pictures, "-o", tmp_path / "new.pdf"], "no model of pictures"),
+    ):
+        done = ei_command(*arguments)
+        assert done.exit_code == 1 and cause in done.output
+    assert (tmp_path / "mine.pdf").read_text() == "mine"

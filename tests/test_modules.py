@@ -17,7 +17,7 @@ from pipeline import ei, run_study, vib, views
 from pipeline.deferred import Code
 from pipeline.ei import runs as ei_runs
 from pipeline.ei import settings as ei_settings
-from pipeline.ei.tracked import layers_of, measure_layers
+from pipeline.ei.running import layers_of
 from pipeline.errors import UserError
 from pipeline.pack.contents import contents
 from pipeline.pack.loop import Loop
@@ -37,6 +37,7 @@ from pipeline.views.train import learning_rate
 
 DIGITS = load_digits()
 X, Y = DIGITS.images[:600], DIGITS.target[:600]
+NO_POPULATION = {"enabled": False}
 ONLY = {"seeds": [0], "betas": [0.01], "baselines": {}, "betas_2d": [], "betas_vae": [], "classical": [], "steps": 5}
 ONLY |= {"attacks": {"epsilons": []}}
 
@@ -183,7 +184,7 @@ def test_a_views_member_equals_its_module_trained_alone(digits, function):
 
 @pytest.mark.parametrize("function, optimiser", [(cnn, "adam"), (Transformer, "adam"), (Recurrent, "sgd")])
 def test_an_ei_member_equals_its_module_trained_alone(digits, monkeypatch, function, optimiser):
-    monkeypatch.setattr("pipeline.ei.modules.measure_layers", lambda *arguments, **options: [])
+    monkeypatch.setattr("pipeline.ei.modules.steps_on", lambda *arguments: {})
     method = ei_settings.Method("own", True, "cross_entropy", optimiser)
     design = ei_settings.Design(activation="own", hidden=(), steps=8, checkpoints=2, learning_rate=2e-3, method=method)
     start = started(function, digits, head=10)[1]
@@ -264,7 +265,7 @@ def test_saved_views_and_networks_of_own_modules_open_and_unreadable_views_are_n
 
     networks = {"mine": {"model": cnn, "steps": 150}, "gelu": {"data": "own", "activations": ["gelu"], "hidden": [5]}}
     networks = {name: network | {"checkpoints": 1} for name, network in networks.items()}
-    result = run_study("ei", X, Y, networks=networks, seeds=[0], tolerance=0.2)
+    result = run_study("ei", X, Y, networks=networks, population=NO_POPULATION, seeds=[0], tolerance=0.2)
     assert result.table["learned"].all() and result.table["ei_parts"].notna().all()
     opened = ei.load(saved(result, tmp_path, "networks.safetensors"), {"mine": cnn})
     for network in opened.values():
@@ -274,7 +275,7 @@ def test_saved_views_and_networks_of_own_modules_open_and_unreadable_views_are_n
 def test_two_nameless_networks_of_one_design_share_no_pack():
     first, second = (lambda shape: mlp(shape)), (lambda shape: nn.Flatten())
     networks = {name: {"model": model, "steps": 2, "checkpoints": 1} for name, model in (("a", first), ("b", second))}
-    table = run_study("ei", X, Y, networks=networks, seeds=[0], tolerance=0.5).table
+    table = run_study("ei", X, Y, networks=networks, population=NO_POPULATION, seeds=[0], tolerance=0.5).table
     assert table.groupby("network")["layer"].max().to_dict() == {"a": 3, "b": 1}
 
 
@@ -291,27 +292,8 @@ def test_layers_are_found_inside_attention_and_recurrent_modules_and_a_batch_nor
     normed = nn.Sequential(nn.Conv2d(1, 2, 2), nn.BatchNorm2d(2), nn.ReLU(inplace=True))
     normed(3 * x)
     fused = nn.Sequential(nn.utils.fuse_conv_bn_eval(*normed.eval()[:2]), nn.ReLU())
-    assert measure_layers(normed, x)[0]["ei_parts"] == pytest.approx(measure_layers(fused, x)[0]["ei_parts"], abs=1e-4)
-
-
-def test_tracked_measures_match_a_count_and_ignore_a_rescaling_of_units():
-    torch.manual_seed(0)
-    network, x = (
-        nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 1)),
-        torch.randn(500, 2) * torch.tensor([1, 5]) + 1,
-    )
-    before = measure_layers(network, x)
-    with torch.no_grad():
-        u, real = torch.rand(1_000_000, 2), network[0](x)
-        y = network[:2](x.mean(0) + 3**0.5 * x.std(0) * (2 * u - 1)) / (real.mean(0) + 2.5 * real.std(0))
-        cells = (8 * torch.cat([u, y], 1)).long().clamp(0, 7) @ torch.tensor([512, 64, 8, 1])
-        joint = cells.bincount(minlength=4096).view(64, 64) / len(u)
-        counted = (joint * (joint / joint.sum(0) / joint.sum(1, keepdim=True)).log2()).nansum()
-        for weight, factor in ((network[0].weight[0], 7), (network[0].bias[:1], 7), (network[2].weight[:, 0], 1 / 7)):
-            weight *= factor
-    assert before[0]["ei"] == pytest.approx(float(counted), abs=0.03) and counted > 1
-    for first, second in zip(before, measure_layers(network, x), strict=True):
-        assert all(first[name] == pytest.approx(second[name], abs=2e-3) for name in ("ei", "ei_parts", "sensitivity"))
+    first, second = (ei.measure_model(network, x)["ei_parts"][0] for network in (normed, fused))
+    assert first == pytest.approx(second, abs=1e-4)
 
 
 def test_code_classes_and_starting_weights_are_in_the_key(tmp_path, capsys):
@@ -457,6 +439,7 @@ def test_large_images_stay_in_eight_bits_through_every_study(tmp_path, study):
         "views": {"seeds": [0], "steps": 2, "batch": 8, "final_factor": 1, "families": {"crop": [0.1], "known": [1]}},
         "ei": {"seeds": [0], "tolerance": 0.5, "networks": {"own": {"data": "own", "steps": 2, "checkpoints": 1}}},
     }
+    options["ei"]["population"] = NO_POPULATION
     result = run_study(study, x, y, data={"side": 96}, **options[study])
     assert not result.tables["runs"]["diverged"].any()
     if study != "ei":

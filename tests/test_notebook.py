@@ -47,7 +47,8 @@ small = {"seeds": [0], "groups": np.arange(200) // 2}
 results = [
     pipeline.run_study("vib", x, y, betas=[0.01], hidden=[8], steps=5, **small),
     pipeline.run_study("views", x, y, steps=5, custom={"own": {"function": shake, "settings": [1]}}, **small),
-    pipeline.run_study("ei", x, y, networks={"own": {"hidden": [3], "steps": 1500, "checkpoints": 1}}, **small),
+    pipeline.run_study("ei", x, y, networks={"own": {"hidden": [3], "steps": 1500, "checkpoints": 1}},
+                       population={"width": [3], "depth": [1], "steps": 5}, **small),
 ]
 assert all(result.claims for result in results)
 assert not {"ray", "mlflow", "dvc", "pydantic", "matplotlib", "typst"} & set(sys.modules)
@@ -136,9 +137,8 @@ def test_the_callers_float_type_and_random_state_do_not_reach_a_run():
 def test_networks_keep_their_rows_and_roles_in_any_order():
     small = {"steps": 20, "checkpoints": 1}
     networks = {"thin": {"hidden": [2]}, "a": {"hidden": [2, 2], "control": True}, "twin": {"hidden": [2, 2]}}
-    result = run_study(
-        "ei", X, Y, seeds=[0], tolerance=0.1, networks={name: own | small for name, own in networks.items()}
-    )
+    networks = {name: own | small for name, own in networks.items()}
+    result = run_study("ei", X, Y, seeds=[0], tolerance=0.1, networks=networks, population={"enabled": False})
     assert list(result.table["network"].unique()) == ["thin", "a", "a-shuffled", "twin"]
     assert list(result.tables["networks"]["role"]) == ["shallower", "main", "control", "main"]
 
@@ -204,7 +204,8 @@ TINY = {
         "steps": 30,
         "hidden": 16,
     },
-    "ei": {"networks": {"own": {"hidden": [4], "steps": 3000, "checkpoints": 3, "control": True}}, "tolerance": 0.1},
+    "ei": {"networks": {"own": {"hidden": [4], "steps": 3000, "checkpoints": 3, "control": True}}, "tolerance": 0.1}
+    | {"population": {"enabled": False}},
 }
 
 
@@ -258,16 +259,14 @@ def test_a_coin_has_not_learned_where_the_commonest_class_changes_with_time():
     assert result.answer.startswith("Nothing was learned")
 
 
-def test_ei_names_what_did_not_learn_and_draws_layers_that_it_cannot_resolve(tmp_path):
+def test_ei_names_what_did_not_learn_and_measures_wide_layers(tmp_path):
     x, y = make_classification(
         600, 20, n_informative=15, n_classes=12, n_clusters_per_class=1, class_sep=4, random_state=0
     )
     wide = {"hidden": [24], "steps": 1500, "checkpoints": 1, "initial_scale": 8}
-    result = run_study(
-        "ei", x, y, networks={"wide": wide, "idle": {"hidden": [3], "steps": 1}}, seeds=[0, 1], tolerance=0.2
-    )
+    networks = {"wide": wide, "idle": {"hidden": [3], "steps": 1}}
+    result = run_study("ei", x, y, networks=networks, seeds=[0, 1], tolerance=0.2, population={"enabled": False})
     assert "the wide network" in result.answer and "did not learn: idle sigmoid seed 0" in result.answer
-    assert result.table["ei"].isna().any() and "Not every seed of idle" in first_page(
-        result.report(tmp_path / "ei.pdf")
-    )
+    assert result.table["ei"].notna().all() and "volumes" in set(result.table["method"])
+    assert "Not every seed of idle" in first_page(result.report(tmp_path / "ei.pdf"))
     assert all(not claim["gaps"] and claim["measured"].startswith("none") for claim in result.claims)

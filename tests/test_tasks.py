@@ -28,7 +28,8 @@ TABLE = X.round(5).assign(species=Y + 0.25)
 QUICK = {
     "vib": {"betas": [0.001, 0.1, 3], "betas_vae": [0.3, 1], "hidden": [32], "steps": 300, "learning_rate": 0.01},
     "views": {"families": {"noise": [0, 0.3, 1, 3], "known": [1]}, "steps": 30, "hidden": 32, "final_factor": 2},
-    "ei": {"networks": {"own": {"data": "own", "checkpoints": 2, "control": True}}, "tolerance": 0.1},
+    "ei": {"networks": {"own": {"data": "own", "checkpoints": 2, "control": True}}, "tolerance": 0.1}
+    | {"population": {"enabled": False}},
 }
 
 

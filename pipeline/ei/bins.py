@@ -89,12 +89,9 @@ class Thresholds:
         return torch.ones(len(self.at) + 1, device=self.at.device).bool() if self.bins is None else self.bins.any(1)
 
     @property
-    def twins(self) -> Tensor | None:
-        """For each segment, the other one of its bin, or else itself. None if no bin has two."""
-        if self.bins is None or self.bins.sum(0).max() <= 1:
-            return None
-        shared = self.bins @ self.bins.T
-        return shared.fill_diagonal_(0.5).argmax(1)
+    def has_split_bins(self) -> bool:
+        """Whether some bin comes from two segments, as on both sides of GELU's dip."""
+        return self.bins is not None and bool(self.bins.sum(0).max() > 1)
 
 
 def thresholds(activation: nn.Module, bins: OutputBins, device: torch.device) -> Thresholds:
@@ -114,6 +111,8 @@ def _thresholds(kind: type, options: tuple, bins: OutputBins) -> tuple[Tensor, T
     turn = _bisect(lambda z: function(z + 1e-7) >= function(z), far.new_tensor([-5.0]), far.new_tensor([1.0]))
     edges = torch.linspace(bins.low, bins.high, bins.count + 1, dtype=torch.float64)
     edges[-1] = edges[-1].nextafter(far)  # the last bin is closed
+    if kind in (nn.GELU, nn.SiLU):  # whose tails reach an edge at 0 once they are lost in single precision
+        edges[edges.abs() < 1e-12] = -abs(bins.low) * 2**-25
     edges = edges if bins.drop else edges[1:-1]
     crossings = []
     for start, stop in ((-far, turn), (turn, far)):
@@ -123,7 +122,7 @@ def _thresholds(kind: type, options: tuple, bins: OutputBins) -> tuple[Tensor, T
     at = torch.cat([*crossings]).round(decimals=12).unique()
     at = at if len(at) else far.view(1)
     fences = torch.cat([at[:1] - 1, at, at[-1:] + 1])
-    return at, bins.one_hot(function((fences[1:] + fences[:-1]) / 2)).double()
+    return at, bins.one_hot(function((fences[1:] + fences[:-1]) / 2).float()).double()
 
 
 def _bisect(holds: Callable[[Tensor], Tensor], low: Tensor, high: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ def follow(call: Call, step: Step, unit_axis: int | None) -> Step:
         if activation := _named_activation(user):
             return replace(step, activation=activation)
     feeds = ", ".join(dict.fromkeys(user.name for user in call.users))
-    return replace(step, note=f"no activation follows directly: it feeds {feeds}")
+    return replace(step, note="; ".join(filter(None, [step.note, f"no activation follows directly: it feeds {feeds}"])))
 
 
 def _named_activation(call: Call) -> nn.Module | None:
@@ -52,9 +52,10 @@ def _named_activation(call: Call) -> nn.Module | None:
 
 
 def _formula_after(call: Call) -> nn.Module | None:
-    """Replays, on a grid, several operations that read this call's result alone and end in one value."""
+    """Replays, on a grid, the operations that read this call's result alone, until they make an activation."""
     grid = torch.linspace(-6, 6, 121)
     values = {call: grid}
+    steps_to = {call: {call}}
 
     def value_of(argument: Any) -> Any:
         return values[argument].clone() if isinstance(argument, Call) else argument
@@ -64,13 +65,16 @@ def _formula_after(call: Call) -> nn.Module | None:
         return user.name in ELEMENTWISE and _are_plain(constants) and all(source in values for source in user.sources)
 
     while ready := [user for known in values for user in known.users if user not in values and can_replay(user)]:
-        for user in ready:
-            keywords = {key: value_of(argument) for key, argument in user.kwargs.items()}
-            values[user] = user.function(*map(value_of, user.args), **keywords).to(grid)
-    ends = [known for known in values if not known.users or any(user not in values for user in known.users)]
-    if len(values) < 3 or len(ends) > 1:
-        return None
-    return next((known for known in FORMULAS if torch.allclose(known(grid), values[ends[0]], 0, ALIKE)), None)
+        end = ready[0]
+        keywords = {key: value_of(argument) for key, argument in end.kwargs.items()}
+        values[end] = end.function(*map(value_of, end.args), **keywords).to(grid)
+        steps = steps_to[end] = {end}.union(*(steps_to[source] for source in end.sources))
+        is_sole_way = all(steps.issuperset(step.users) for step in steps - {end})
+        if is_sole_way and len(steps) > 2:
+            for formula in FORMULAS:
+                if torch.allclose(formula(grid), values[end], 0, ALIKE):
+                    return formula
+    return None
 
 
 def _are_plain(arguments: list[Any]) -> bool:

@@ -81,10 +81,7 @@ def measure(
         held = None if inputs is None else only_inputs(channel, inputs)
 
         sensitivity, parts = _edges(channel, ranged, in_bins, out, inputs, seed)
-        if channel.units and len(channel.low) == parts.numel() == 1:
-            found = Whole(float(parts), 0.0, "exact")  # one edge is the whole
-        else:
-            found = whole(channel, in_bins, out, precision, seed, held)
+        found = whole(channel, in_bins, out, precision, seed, held)
         if as_kernel and channel.units:
             sensitivity, parts = as_weight(sensitivity, layer), as_weight(parts, layer)
 

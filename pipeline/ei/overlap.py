@@ -16,7 +16,7 @@ from pipeline.ei.polytope import LEAST_SHARE, Fit, Polytopes
 
 SITES = 192  # at most, whose terms stand for those of all sites
 SAMPLES = 1024
-CLOSE = 0.5  # correlation
+CLOSE = 0.6  # correlation
 LOAD = (
     8.0  # the dimensions that one site's close ones may span, as their sum of leverages. More would need more samples
 )
@@ -90,7 +90,5 @@ def _log_ratios(polytopes: Polytopes, fit: Fit, sites: Tensor, generator: torch.
     p, q, log_mass = (part[:, sites, None] for part in (fit.tilted.precision, fit.tilted.slope, fit.tilted.log_mass))
     constant = mean * (q - p * mean / 2) - log_mass + (2 * math.pi * variance).log() / 2
     slope, bend = (q - p * mean) * variance.sqrt(), (1 - p * variance) / 2
-    inside = torch.zeros_like(s, dtype=torch.bool)
-    for low, high in zip(polytopes.low[:, sites].float().split(1, 2), polytopes.high[:, sites].float().split(1, 2)):
-        inside |= (s > low) & (s < high)
-    return torch.addcmul(slope.float(), bend.float(), t).mul_(t).add_(constant.float()).masked_fill_(~inside, OUTSIDE)
+    outside = (s < polytopes.low[:, sites, None].float()) | (s > polytopes.high[:, sites, None].float())
+    return torch.addcmul(slope.float(), bend.float(), t).mul_(t).add_(constant.float()).masked_fill_(outside, OUTSIDE)

@@ -24,13 +24,10 @@ SINGLE_PRECISION_LIMIT = 3e6  # of a bound on the condition number
 
 @dataclass(frozen=True)
 class Polytopes:
-    """Several, each around the origin. The sites are the coordinates, and then the normals.
-
-    A site may allow several intervals, its pieces. The first holds the origin, and the others may be empty.
-    """
+    """Several, each around the origin. The sites are the coordinates, and then the normals."""
 
     normals: Tensor  # (polytopes or 1, normals, dimensions), of length 1
-    low: Tensor  # (polytopes, sites, pieces), float64 and finite
+    low: Tensor  # (polytopes, sites), float64 and finite
     high: Tensor
 
 
@@ -61,7 +58,7 @@ class Projection:
 
 @dataclass(frozen=True)
 class Tilted:
-    """Each site's marginal with the true constraint in place of its factor: exp(-ps²/2 + qs) on its pieces."""
+    """Each site's marginal with the true constraint in place of its factor: exp(-ps²/2 + qs) on its interval."""
 
     precision: Tensor  # p, of (polytopes, sites)
     slope: Tensor  # q
@@ -87,7 +84,7 @@ class Fit:
 
 def fit(polytopes: Polytopes, tolerance: float) -> Fit:
     """Updates all sites at once, until the mean of `unsettled` is within `tolerance` nats."""
-    low, high = polytopes.low[..., 0], polytopes.high[..., 0]
+    low, high = polytopes.low, polytopes.high
     tau = 12 / (high - low).square()  # as if each site were uniform
     nu = tau * (low + high) / 2
     nu[:, polytopes.normals.shape[2] :] = 0  # the middles of many slabs may lie far outside, and the origin does not
@@ -154,20 +151,20 @@ def _projection(normals: Tensor, tau: Tensor) -> Projection:
     return Projection(basis, is_complement, log_determinant)
 
 
-def _tilted(precision: Tensor, slope: Tensor, low: Tensor, high: Tensor) -> Tilted:
+def _tilted(p: Tensor, q: Tensor, low: Tensor, high: Tensor) -> Tilted:
     """By quadrature around the peak, which holds up where closed forms cancel: in flat cavities and far tails."""
-    p, q = precision.unsqueeze(2), slope.unsqueeze(2)
     peak = (q / p).clamp(low, high)
     steepness = (q - p * peak).abs()
     reach = 2 * DEPTH / (steepness + (steepness.square() + 2 * DEPTH * p).sqrt())
-    start, stop = torch.maximum(low, peak - reach).unsqueeze(3), torch.minimum(high, peak + reach).unsqueeze(3)
+    start, stop = torch.maximum(low, peak - reach), torch.minimum(high, peak + reach)
     places, shares = _quadrature(low.device)
-    nodes = torch.addcmul(start, stop - start, places).flatten(2)
-    top = (peak * (q - p * peak / 2)).masked_fill_(low == high, -math.inf).amax(2, keepdim=True)
-    density = torch.addcmul(q, p / -2, nodes).mul_(nodes).sub_(top).clamp_(-100, 0).exp_()
-    weights = density.mul_(((stop - start) * shares).flatten(2))
-    mass = weights.sum(2, keepdim=True)
-    return Tilted(precision, slope, (mass.log() + top).squeeze(2), nodes, weights.div_(mass))
+    nodes = torch.addcmul(start.unsqueeze(2), (stop - start).unsqueeze(2), places)
+    top = peak * (q - p * peak / 2)
+    weights = (
+        torch.addcmul(q.unsqueeze(2), p.unsqueeze(2) / -2, nodes).mul_(nodes).sub_(top.unsqueeze(2)).exp_().mul_(shares)
+    )
+    mass = weights.sum(2)
+    return Tilted(p, q, (mass * (stop - start)).log() + top, nodes, weights.div_(mass.unsqueeze(2)))
 
 
 @lru_cache

@@ -101,6 +101,7 @@ def _measures(network: nn.Sequential, example: Tensor, bins: int, seed: int) -> 
     layers = layers.dropna(subset="sensitivity")
     weights = [layer.weight.double() for layer in network if isinstance(layer, nn.Linear)]
     return {name: float(layers[name].sum(skipna=False)) for name in ("ei", "sensitivity", "degeneracy")} | {
+        "ei_stderr": math.hypot(*layers["ei_stderr"]),
         "frobenius_norm": math.prod(float(weight.norm()) for weight in weights),
         "spectral_norm": math.prod(float(torch.linalg.matrix_norm(weight, 2)) for weight in weights),
         "parameters": sum(weight.numel() for weight in network.parameters()),

@@ -1,6 +1,5 @@
 """The inputs of an affine layer that give one binned output: a polytope, cut by two thresholds for each unit."""
 
-import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -34,7 +33,7 @@ class LogRatios:
 
 
 class Preimages:
-    """Of z = weight @ u + bias, for u in the unit cube."""
+    """Of z = weight @ u + bias, for u in the unit cube. Each stretch between two thresholds counts as a bin."""
 
     def __init__(self, weight: Tensor, bias: Tensor, cuts: Thresholds, bins: int) -> None:
         reach = weight.abs().sum(1).double() / 2
@@ -47,8 +46,8 @@ class Preimages:
         ends[0] = -math.inf
         reach = reach[moves, None]
         self.fences = (ends - centre[moves, None]).clamp_(-reach, reach).div_(self.length.unsqueeze(1))
-        self.twins, self.bins = cuts.twins, bins
-        self.leaders, self.lines, self.is_reversed = _parallel(self.normals, merges=self.twins is None)
+        self.bins = bins
+        self.leaders, self.lines, self.is_reversed = _parallel(self.normals)
         self.distinct = self.normals if len(self.leaders) == len(self.normals) else self.normals[self.leaders]
         self.nearest = min(len(self.distinct), max(NEAREST * weight.shape[1], LEAST_NEAREST))
         self.rounds = 0  # over all polytopes so far
@@ -72,77 +71,60 @@ class Preimages:
         u = u.double()
         z = (self.normals @ (u - 0.5).float().T).double()
         segments = torch.searchsorted(self.fences[:, 1:-1].contiguous(), z, right=True)
-        pieces = [(segments, segments + 1)]
-        if self.twins is not None:  # the other stretch on which an activation that dips gives the same bin
-            twins = self.twins[segments]
-            pieces.append((twins, twins + (twins != segments)))
-        low, high = (torch.stack([(self.fences.gather(1, end) - z).T for end in ends], 2) for ends in zip(*pieces))
-        if self.distinct is not self.normals:
-            low, high = self._merged(low, high)
-        corner = (u * self.bins).floor() / self.bins
-        in_cell = self._log_shares(corner - u, 1 / self.bins, low, high, tolerance, corrects, generator)
-        return in_cell - self._log_shares(-u, 1, low, high, tolerance, corrects, generator)
+        slabs = self._merged(torch.stack([(self.fences.gather(1, fence) - z).T for fence in (segments, segments + 1)]))
 
-    def _merged(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-        """Parallel units are one constraint: the tightest on either side."""
-        turned, lines = self.is_reversed.view(-1, 1), self.lines.view(1, -1, 1).expand_as(low)
-        low, high = torch.where(turned, -high, low), torch.where(turned, -low, high)
-        merged = low.new_empty(len(low), len(self.leaders), 1)
-        return (
-            merged.scatter_reduce(1, lines, low, "amax", include_self=False),
-            merged.scatter_reduce(1, lines, high, "amin", include_self=False),
-        )
+        def log_shares(corner: Tensor, side: float) -> LogRatios:
+            """Of a box, the share that gives the draw's output."""
+            polytopes, found = self._fitted(torch.stack([corner, corner + side]), slabs, tolerance, generator)
+            corrections = torch.stack(correction(polytopes, found, generator), 1) if corrects else None
+            return LogRatios(found.log_volume - u.shape[1] * math.log(side), found.unsettled, corrections)
 
-    def _log_shares(
-        self,
-        corner: Tensor,
-        side: float,
-        low: Tensor,
-        high: Tensor,
-        tolerance: float,
-        corrects: bool,
-        generator: torch.Generator,
-    ) -> LogRatios:
-        """Of a box, the share that gives the same output as the origin."""
-        box = corner.unsqueeze(2).repeat(1, 1, low.shape[2])
-        far_corner = box.clone()
-        far_corner[..., 0] += side
-        units = None
+        return log_shares((u * self.bins).floor() / self.bins - u, 1 / self.bins) - log_shares(-u, 1)
+
+    def _merged(self, slabs: Tensor) -> Tensor:
+        """Of (2, draws, units) intervals. Parallel units are one constraint: the tightest on either side."""
+        if self.distinct is self.normals:
+            return slabs
+        low, high = torch.where(self.is_reversed, -slabs.flip(0), slabs)
+        lines, merged = self.lines.expand_as(low), low.new_empty(len(low), len(self.leaders))
+        ends = ((low, "amax"), (high, "amin"))
+        return torch.stack([merged.scatter_reduce(1, lines, end, pick, include_self=False) for end, pick in ends])
+
+    def _fitted(
+        self, box: Tensor, slabs: Tensor, tolerance: float, generator: torch.Generator
+    ) -> tuple[Polytopes, Fit]:
+        """With the nearest units, and more until the others cut off little."""
+        units, allowed = None, tolerance
         if self.nearest < len(self.distinct):
-            slack = torch.minimum(-low[..., 0], high[..., 0]) / self.spreads
-            units = slack.topk(self.nearest, largest=False).indices
-        for attempt in itertools.count(1):
-            normals, own_low, own_high = self.distinct.unsqueeze(0), low, high
+            units = (slabs.abs().amin(0) / self.spreads).topk(self.nearest, largest=False).indices
+        while True:
+            normals, taken = self.distinct.unsqueeze(0), slabs
             if units is not None:
-                normals = self.distinct[units]
-                own_low, own_high = (bound.take_along_dim(units.unsqueeze(2), 1) for bound in (low, high))
-            polytopes = Polytopes(normals, torch.cat([box, own_low], 1), torch.cat([far_corner, own_high], 1))
+                normals, taken = self.distinct[units], slabs.take_along_dim(units.unsqueeze(0), 2)
+            polytopes = Polytopes(normals, *torch.cat([box, taken], 2))
             found = fit(polytopes, tolerance)
-            self.rounds += found.rounds * len(corner)
+            self.rounds += found.rounds * box.shape[1]
             if units is None:
-                break
-            cut = self._cut_by(found, low, high, generator).scatter_(1, units, -1)
-            overlooked, spare = cut.clamp_min(0).sum(1), cut.shape[1] - units.shape[1]
-            if overlooked.mean() <= OVERLOOKED**attempt * tolerance:
-                found = replace(found, unsettled=found.unsettled + overlooked)
-                break
-            units = torch.cat([units, cut.topk(min(spare, units.shape[1] // 4)).indices], 1)
-        corrections = torch.stack(correction(polytopes, found, generator), 1) if corrects else None
-        return LogRatios(found.log_volume - corner.shape[1] * math.log(side), found.unsettled, corrections)
+                return polytopes, found
+            cut = self._cut_by(found, slabs, generator).scatter_(1, units, -1)
+            overlooked, allowed = cut.clamp_min(0).sum(1), OVERLOOKED * allowed
+            if overlooked.mean() <= allowed:
+                return polytopes, replace(found, unsettled=found.unsettled + overlooked)
+            more = min(cut.shape[1] - units.shape[1], units.shape[1] // 4)
+            units = torch.cat([units, cut.topk(more).indices], 1)
 
-    def _cut_by(self, found: Fit, low: Tensor, high: Tensor, generator: torch.Generator) -> Tensor:
+    def _cut_by(self, found: Fit, slabs: Tensor, generator: torch.Generator) -> Tensor:
         """(polytopes, units): the share of the fitted Gaussian that each unit alone would cut off."""
         coordinates = slice(self.normals.shape[1])
         offsets = found.projection.sample(coordinates, PROBES, generator) * found.variance[:, coordinates, None].sqrt()
         spreads = (offsets.float().mT @ self.distinct.T).square_().mean(1).sqrt_().double()
         means = found.mean[:, coordinates].float() @ self.distinct.T
         self.spreads = spreads.mean(0)
-        return torch.special.ndtr((low[..., 0] - means) / spreads) + torch.special.ndtr(
-            (means - high[..., 0]) / spreads
-        )
+        low, high = (slabs - means) / spreads
+        return torch.special.ndtr(low) + torch.special.ndtr(-high)
 
 
-def _parallel(normals: Tensor, merges: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _parallel(normals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """One unit of each direction; each unit's place among those; and whether it points the other way."""
     probes = torch.randn(normals.shape[1], 8, generator=torch.Generator().manual_seed(0)).to(normals.device)
     shadows = normals @ probes  # which lie about as far apart as the normals do
@@ -150,8 +132,7 @@ def _parallel(normals: Tensor, merges: bool) -> tuple[Tensor, Tensor, Tensor]:
     shadows *= signs.unsqueeze(1)
     order = shadows[:, 0].argsort()
     is_new = torch.ones_like(order, dtype=torch.bool)
-    if merges:
-        is_new[1:] = shadows[order].diff(dim=0).abs().amax(1) > PARALLEL
+    is_new[1:] = shadows[order].diff(dim=0).abs().amax(1) > PARALLEL
     if is_new.all():
         order = order.sort().values
     leaders, lines = order[is_new], (is_new.cumsum(0) - 1)[order.argsort()]

@@ -70,10 +70,11 @@ def _texts(path: Path, column: str | None) -> list[str]:
             path, Wanted(None, [column] if column else [], [column] if column else [], "auto", ".")
         ).frame
         if column is None:
-            lengths = frame.select_dtypes(exclude="number").astype("str").map(len, na_action="ignore").mean()
-            if lengths.empty:
+            texts = frame.select_dtypes(exclude="number")
+            lengths = {name: texts[name].dropna().astype("str").str.len().sum() for name in texts}
+            if not lengths:
                 raise UserError(f"{path} has no column of text. It has: {listed(frame.columns)}")
-            column = lengths.idxmax()
+            column = str(max(lengths, key=lengths.__getitem__))
             print(f"Reading the column {column}, whose texts are longest. --column names another.")
         cells = frame[column].dropna().astype("str").tolist()
     return [text for text in cells if text.strip()]

@@ -26,6 +26,7 @@ FLOPS_A_SITE = 7e4  # in one round, beside the matrix products
 BATCH_ELEMENTS, CUDA_BATCH_ELEMENTS = 2**18, 2**26
 SETTLED = 5e-4  # of EI, at which a volume's rounds stop
 LEAST_KEPT = 0.01
+HIDING_POINTS = 1024
 MAX_SIDE = 2**14
 # The bias that counts as error: shares of EI, of the correction for overlap, and of its lack of samples.
 DOUBT, CORRECTION_DOUBT, STARVED_DOUBT = 0.001, 0.05, 0.5
@@ -52,8 +53,10 @@ class _Draws:
         rounds = self.preimages.rounds / len(self) if self.rows else USUAL_ROUNDS
         return rounds * sum(sides) * (3.5 * min(sides) ** 2 + FLOPS_A_SITE)
 
-    def add(self, count: int) -> None:
-        u = self._candidates(count * CANDIDATES)
+    def add(self, most: int) -> None:
+        corrects = sum(map(len, self.corrections)) < max(CORRECTED_DRAWS, CORRECTED_SHARE * len(self))
+        count = min(most, self.batch, max(CORRECTED_DRAWS, len(self) // 8) if corrects else most)
+        u = self.candidates(count * CANDIDATES)
         in_cube, in_cell, nearby = self.preimages.surprises(u).view(3, count, CANDIDATES)
         sizes = in_cube + 0.05 * in_cube.mean() + 1e-3
         picked = torch.multinomial(sizes, 1, generator=self.uniform)
@@ -67,7 +70,6 @@ class _Draws:
         tolerance = SETTLED * max(
             1, min(float((in_cube - in_cell).mean()), self.inputs * math.log(self.preimages.bins))
         )
-        corrects = sum(map(len, self.corrections)) < max(CORRECTED_DRAWS, CORRECTED_SHARE * len(self))
         found = self.preimages.log_ratios(u, tolerance, corrects, self.generator)
         if self.kept:
             found -= self.kept.preimages.log_ratios(u, tolerance, corrects, self.generator)
@@ -87,7 +89,7 @@ class _Draws:
         doubts = DOUBT * ei, rows[:, 1].mean(), CORRECTION_DOUBT * size, STARVED_DOUBT * starved
         return ei, math.sqrt(variance + corrected_variance), math.hypot(*doubts)
 
-    def _candidates(self, count: int) -> Tensor:
+    def candidates(self, count: int) -> Tensor:
         parts: list[Tensor] = []
         while sum(map(len, parts)) < count:
             if len(parts) > 1 / LEAST_KEPT:
@@ -128,8 +130,24 @@ def by_volumes(
             if noise > max(ROUGH, 4 * precision.share) * ei:
                 most = max(most, ROUGH_DRAWS)
             if noise <= max(precision.bits, precision.share * ei) or len(draws) >= most:
-                return ei, math.hypot(noise, doubt)
-        draws.add(min(draws.batch, (least if len(draws) < least else most) - len(draws)))
+                hidden = (
+                    min(ei, _hidden_bits(weight, bias, cuts, draws.candidates(HIDING_POINTS)))
+                    if cuts.has_split_bins
+                    else 0
+                )
+                return ei - hidden / 2, math.hypot(noise, doubt, hidden / 4)
+        draws.add(least - len(draws) if len(draws) < least else min(most - len(draws), len(draws)))
+
+
+def _hidden_bits(weight: Tensor, bias: Tensor, cuts: Thresholds, u: Tensor) -> float:
+    """The most that is lost as a bin does not tell its two segments apart: each unit's entropy of that, summed.
+
+    The inputs of such a bin are no polytope, so EI is known only to lie within this much below that of the segments.
+    """
+    assert cuts.bins is not None
+    segments = torch.searchsorted((cuts.at - bias.unsqueeze(1)).to(weight), weight @ u.T)
+    shares = torch.stack([(segments == segment).double().mean(1) for segment in range(len(cuts.bins))], 1)
+    return float(torch.special.entr(shares).sum() - torch.special.entr(shares @ cuts.bins).sum()) / math.log(2)
 
 
 def _intercept(values: np.ndarray, controls: np.ndarray) -> tuple[float, float]:

@@ -29,7 +29,7 @@ def load_layers(path: Path) -> tuple[nn.Module, dict[str, list[str]]]:
     for name, value in entries.items():
         module, _, key = name.rpartition(".")
         modules[module][key] = value
-    names = [name for name, value in entries.items() if _holds_matrix(value)]
+    names = [name for name, value in entries.items() if _holds_matrix(value) and name.rpartition(".")[2] not in SCALES]
     if path.suffix == ".safetensors":  # that format keeps no order
         names.sort(key=lambda name: [part.zfill(9) for part in re.split(r"(\d+)", name)])
     # nanoGPT has GPT-2's names on plain linear layers, and a square weight does not show which it is.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from pipeline.ei import exact
 from pipeline.ei.bins import OutputBins, thresholds
 from pipeline.ei.channel import Affine, Channel, Unresolved, affine_channel
 from pipeline.ei.nested import Precision, Sampler, TooManyStates, whole_ei
@@ -29,6 +30,12 @@ def whole(
     channel: Channel, bins: int, out: OutputBins, precision: Precision, seed: int, held: Tensor | None = None
 ) -> Whole:
     """`held` marks the inputs that make up X. The others are noise."""
+    if (
+        channel.affine and len(channel.low) == channel.outputs == channel.units[0].weight.numel() == 1
+    ):  # one edge is the whole
+        cuts, edge = thresholds(channel.affine().activation, out, channel.low.device), channel.units[0]
+        bits = exact.sensitivity(edge.weight.double(), edge.bias, channel.low, channel.high, bins, cuts)
+        return Whole(float(bits.sum()), 0.0, "exact")
     try:
         try:
             samples = _counted_samples(channel, precision.max_samples)
@@ -59,7 +66,7 @@ def _of_affine(layer: Affine, bins: int, out: OutputBins, precision: Precision, 
         parts = [whole(affine_channel(block), bins, out, rougher, seed + place) for place, block in enumerate(blocks)]
         if missing := [part for part in parts if part.missing]:
             return missing[0]
-        stderr = math.hypot(*(part.stderr for part in parts), BLOCK_BIAS * len(parts))
+        stderr = math.hypot(*(part.stderr for part in parts), BLOCK_BIAS * sum(part.stderr > 0 for part in parts))
         methods = " and ".join(sorted({str(part.method) for part in parts}))
         return Whole(sum(part.ei for part in parts), stderr, f"{methods}, in {len(parts)} blocks")
     device = layer.weight.device

@@ -56,7 +56,7 @@ def _obstacle(cases: Cases, needs_ei: bool = True) -> str:
             "widen it; or check that the inputs say anything of the label."
         )
     if needs_ei and (wide := [name for name, rows in cases.items() if rows["ei"].isna().any()]):
-        return f"Whole EI cannot be resolved for the layers of {', '.join(wide)}. Narrow its layers in ei.networks."
+        return f"No layer of {', '.join(wide)} has whole EI throughout. results/ei.csv says why."
     return ""
 
 

@@ -164,7 +164,7 @@ def ablation(scores: Scores, cases: Cases, table: pd.DataFrame) -> Figure:
 
 
 def population(table: pd.DataFrame, measures: dict[str, str]) -> Figure:
-    figure, axes = panels(len(measures), 3, 1.6, sharey=True)
+    figure, axes = panels(len(measures), 3, 1.6)
     for ax, (measure, name) in zip(axes, measures.items()):
         for series, ((share, noise), rows) in enumerate(table.groupby(["data_share", "label_noise"])):
             label = f"data {share:.0%}, noise {noise:.0%}"
@@ -172,8 +172,7 @@ def population(table: pd.DataFrame, measures: dict[str, str]) -> Figure:
         if measure.endswith("norm"):
             log_axis(ax.xaxis, table[measure])
         ax.set(xlabel=f"{name} (bits)" if measure in ("ei", "sensitivity", "degeneracy") else name)
-        if ax.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-            ax.set(ylabel="train-test gap")
+        ax.set(ylabel="train-test gap")
         as_percent(ax.yaxis)
     shared_legend(figure, axes)
     return figure

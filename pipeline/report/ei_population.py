@@ -112,6 +112,7 @@ def _judge(out: Section, table: pd.DataFrame, factors: Sequence[str]) -> None:
         "beyond-norms",
         "It predicts generalisation better than weight norms and size do",
         beyond_rival(table),
+        published="not tested",
         measured=f"τ = {mean} for {NAMES[measure]}, and {shown(of_rival, 2)} for the {NAMES[rival]}",
         rule="That measure's mean τ over the factors exceeds that of the best rival, which is chosen in the same way.",
         figure="population",
