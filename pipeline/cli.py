@@ -135,7 +135,7 @@ def ei(
     in_range: Annotated[tuple[float, float] | None, Option(help="Of the first layer's inputs.")] = None,
     out_range: Annotated[tuple[float, float] | None, Option(help="Of an unbounded activation's outputs.")] = None,
     tolerance: Annotated[float, Option(help="Standard error of EI, in bits.")] = 0.01,
-    relative_tolerance: Annotated[float, Option(help="The same for a wide layer, as a share of its EI.")] = 0.005,
+    relative_tolerance: Annotated[float, Option(help="The same for a wide layer, as a share of its EI.")] = 0.006,
     shuffled: Annotated[bool, Option(help="Also measure each layer with its weights in a random order.")] = True,
     device: str = "cpu",
     csv: Annotated[Path | None, Option(help="Also write the table to this file.")] = None,

@@ -44,6 +44,13 @@ def test_ei():
     assert run(examples("ei.md")[0])["found"].ei_stderr <= 0.01
 
 
+def test_ei_of_a_model_and_through_training(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table, tracker = (run(code)[name] for code, name in zip(examples("ei-models.md"), ("table", "tracker")))
+    assert table["ei"].gt(10).all() and list(table["activation"]) == ["none", "none", "gelu"]
+    assert tracker.table["step"].max() == 128 and (tmp_path / "ei.png").exists()
+
+
 def test_a_study_from_python(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert (

@@ -39,7 +39,7 @@ def measure(
     outputs: Sequence[int] | None = None,
     shuffled: bool = False,
     tolerance: float = 0.01,
-    relative_tolerance: float = 0.005,
+    relative_tolerance: float = 0.006,
     max_samples: int = 2**25,
     seed: int = 0,
     device: torch.device | str | None = None,

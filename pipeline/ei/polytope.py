@@ -17,7 +17,7 @@ NODES = 24  # of the quadrature along a site
 DEPTH = 16.0  # nats below its peak, where a density is cut off
 DAMPING, LEAST_DAMPING = 0.9, 0.05  # shares of a step
 USUAL_ROUNDS, MAX_ROUNDS = 5, 60
-BLOCK = 128  # columns of a product, so that its mirrored or empty half is skipped
+BLOCK = 96  # columns of a product, so that its mirrored or empty half is skipped
 LEAST_SHARE = 1e-4  # of its marginal's precision that a site holds, so that τ can be divided by
 SINGLE_PRECISION_LIMIT = 3e6  # of a bound on the condition number
 
@@ -43,9 +43,10 @@ class Projection:
         squares = torch.linalg.vector_norm(self.basis, dim=2).double().square()
         return (1 - squares if self.is_complement else squares).clamp_min_(1e-12)
 
-    def apply(self, columns: Tensor) -> Tensor:
-        product = self.basis @ (self.basis.mT @ columns)
-        return columns - product if self.is_complement else product
+    def apply(self, vectors: Tensor) -> Tensor:
+        """To (polytopes, sites)."""
+        product = (vectors.unsqueeze(1).to(self.basis) @ self.basis @ self.basis.mT).squeeze(1)
+        return vectors - product if self.is_complement else product
 
     def sample(self, sites: Tensor | slice, count: int, generator: torch.Generator) -> Tensor:
         """(polytopes, some sites, count), in standard deviations from their means."""
@@ -109,7 +110,7 @@ def _round(polytopes: Polytopes, tau: Tensor, nu: Tensor) -> tuple[Fit, Tensor]:
     """The fit with these factors, and the τ and ν with which each site alone would match its moments."""
     projection = _projection(polytopes.normals, tau)
     variance = projection.diagonal() / tau
-    mean = projection.apply((nu / tau.sqrt()).unsqueeze(2).to(projection.basis.dtype)).squeeze(2) / tau.sqrt()
+    mean = projection.apply(nu / tau.sqrt()) / tau.sqrt()
     cavity = (1 / variance - tau).clamp_min_(1e-9 / variance)
     tilted = _tilted(cavity, mean / variance - nu, polytopes.low, polytopes.high)
     new_mean, new_variance = tilted.moments()
@@ -144,9 +145,10 @@ def _projection(normals: Tensor, tau: Tensor) -> Projection:
     basis = tall.new_empty(len(tall), count + dimensions, rank)
     of_coordinates, of_normals = basis.split([dimensions, count], 1)
     inverse, product = (of_normals, of_coordinates) if is_complement else (of_coordinates, of_normals)
-    inverse.copy_(torch.linalg.solve_triangular(factor, identity, upper=True))
+    inverse.zero_()
     for columns, so_far in blocks:
-        product[:, :, columns] = tall[:, :, so_far] @ inverse[:, so_far, columns]
+        upper = torch.linalg.solve_triangular(factor[:, so_far, so_far], identity[so_far, columns], upper=True)
+        inverse[:, so_far, columns], product[:, :, columns] = upper, tall[:, :, so_far] @ upper
     log_determinant = own.log().sum(1) + 2 * factor.diagonal(dim1=1, dim2=2).double().log().sum(1)
     return Projection(basis, is_complement, log_determinant)
 

@@ -11,6 +11,9 @@ from pipeline.ei.overlap import correction
 from pipeline.ei.polytope import Fit, Polytopes, fit
 
 NEAREST, LEAST_NEAREST = 6, 256  # of very many units, only so many for each input can touch a polytope
+FAR = 4.5  # standard deviations of a box, from which a unit's thresholds hardly cut it
+WORTH_CHOOSING = 0.8  # share of the units, under which leaving the others out pays
+FLOPS_A_SITE = 7e4  # in one round, beside the matrix products
 PARALLEL = 1e-5  # the distance within which two normals are one
 OVERLOOKED = 3  # times the tolerance, and again with each attempt, that the other units may cut off. It counts as error
 PROBES = 64
@@ -32,6 +35,11 @@ class LogRatios:
         return LogRatios(self.fitted - other.fitted, self.unsettled + other.unsettled, corrections)
 
 
+def round_flops(units: int, inputs: int) -> float:
+    """Floating-point operations, or their time."""
+    return (units + inputs) * (3 * min(units, inputs) ** 2 + FLOPS_A_SITE)
+
+
 class Preimages:
     """Of z = weight @ u + bias, for u in the unit cube. Each stretch between two thresholds counts as a bin."""
 
@@ -50,7 +58,7 @@ class Preimages:
         self.leaders, self.lines, self.is_reversed = _parallel(self.normals)
         self.distinct = self.normals if len(self.leaders) == len(self.normals) else self.normals[self.leaders]
         self.nearest = min(len(self.distinct), max(NEAREST * weight.shape[1], LEAST_NEAREST))
-        self.rounds = 0  # over all polytopes so far
+        self.flops = 0.0  # of all polytopes so far
         self.spreads = torch.ones_like(self.length[self.leaders])  # of each unit within the last polytope
 
     def surprises(self, u: Tensor) -> Tensor:
@@ -95,22 +103,24 @@ class Preimages:
     ) -> tuple[Polytopes, Fit]:
         """With the nearest units, and more until the others cut off little."""
         units, allowed = None, tolerance
-        if self.nearest < len(self.distinct):
-            units = (slabs.abs().amin(0) / self.spreads).topk(self.nearest, largest=False).indices
+        slack, spread = slabs.abs().amin(0), float(box[1, 0, 0] - box[0, 0, 0]) / math.sqrt(12)
+        count = min(self.nearest, max(1, int((slack < FAR * spread).sum(1).max())))
+        if count < WORTH_CHOOSING * len(self.distinct):
+            units = (slack / self.spreads if count == self.nearest else slack).topk(count, largest=False).indices
         while True:
             normals, taken = self.distinct.unsqueeze(0), slabs
             if units is not None:
                 normals, taken = self.distinct[units], slabs.take_along_dim(units.unsqueeze(0), 2)
             polytopes = Polytopes(normals, *torch.cat([box, taken], 2))
             found = fit(polytopes, tolerance)
-            self.rounds += found.rounds * box.shape[1]
+            self.flops += found.rounds * box.shape[1] * round_flops(*normals.shape[1:])
             if units is None:
                 return polytopes, found
             cut = self._cut_by(found, slabs, generator).scatter_(1, units, -1)
             overlooked, allowed = cut.clamp_min(0).sum(1), OVERLOOKED * allowed
             if overlooked.mean() <= allowed:
                 return polytopes, replace(found, unsettled=found.unsettled + overlooked)
-            more = min(cut.shape[1] - units.shape[1], units.shape[1] // 4)
+            more = min(cut.shape[1] - units.shape[1], math.ceil(units.shape[1] / 4))
             units = torch.cat([units, cut.topk(more).indices], 1)
 
     def _cut_by(self, found: Fit, slabs: Tensor, generator: torch.Generator) -> Tensor:

@@ -13,17 +13,17 @@ from torch import Tensor
 from pipeline.ei.bins import Thresholds
 from pipeline.ei.channel import Unresolved
 from pipeline.ei.nested import Precision
-from pipeline.ei.preimages import Preimages
+from pipeline.ei.preimages import Preimages, round_flops
 
 CANDIDATES = 128
 LEAST_DRAWS, ENOUGH_DRAWS = 4, 8  # whatever they cost; to trust their spread
 ROUGH, ROUGH_DRAWS = 0.05, 20  # an error past this share of EI is worth so many draws, beyond the budget
-CHEAP_SHARE, CHEAP_DRAWS = 1 / 16, 512  # so much of the budget is spent even once the error is small
+CHEAP_SHARE, CHEAP_DRAWS = 1 / 24, 512  # so much of the budget is spent even once the error is small
 CORRECTED_DRAWS, CORRECTED_SHARE = 4, 1 / 6  # all the first draws, and a share of the rest
-FLOPS_A_SAMPLE = 25_000  # by which `max_samples` bounds the work: 2²⁵ are 8 s on one core
+FLOPS_A_SAMPLE = 22_000  # by which `max_samples` bounds the work: 2²⁵ are 8 s on one core
 USUAL_ROUNDS = 8  # of a draw's two volumes
-FLOPS_A_SITE = 7e4  # in one round, beside the matrix products
 BATCH_ELEMENTS, CUDA_BATCH_ELEMENTS = 2**18, 2**26
+MARGIN = 1.2  # on the variance, since sampling stops when that looks low
 SETTLED = 5e-4  # of EI, at which a volume's rounds stop
 LEAST_KEPT = 0.01
 HIDING_POINTS = 1024
@@ -48,10 +48,10 @@ class _Draws:
 
     @property
     def cost(self) -> float:
-        """Of one draw, in floating-point operations or their time."""
-        sides = self.preimages.nearest, self.inputs
-        rounds = self.preimages.rounds / len(self) if self.rows else USUAL_ROUNDS
-        return rounds * sum(sides) * (3.5 * min(sides) ** 2 + FLOPS_A_SITE)
+        """Of one draw."""
+        if self.rows:
+            return self.preimages.flops / len(self)
+        return USUAL_ROUNDS * round_flops(self.preimages.nearest, self.inputs)
 
     def add(self, most: int) -> None:
         corrects = sum(map(len, self.corrections)) < max(CORRECTED_DRAWS, CORRECTED_SHARE * len(self))
@@ -87,7 +87,7 @@ class _Draws:
         corrected, corrected_variance = _intercept(corrections[:, 0], corrections[:, :0])
         ei, (size, starved) = max(fitted + corrected, 0.0), corrections[:, 1:].mean(0)
         doubts = DOUBT * ei, rows[:, 1].mean(), CORRECTION_DOUBT * size, STARVED_DOUBT * starved
-        return ei, math.sqrt(variance + corrected_variance), math.hypot(*doubts)
+        return ei, math.sqrt(MARGIN * (variance + corrected_variance)), math.hypot(*doubts)
 
     def candidates(self, count: int) -> Tensor:
         parts: list[Tensor] = []
