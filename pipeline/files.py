@@ -1,6 +1,7 @@
 """The formats of results, and writing a file whole or not at all."""
 
 import csv
+import hashlib
 import io
 import json
 import os
@@ -25,6 +26,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def file_hash(file: BinaryIO) -> str:
+    file.seek(0)
+    return hashlib.file_digest(file, "sha256").hexdigest()[:20]  # type: ignore[call-overload]
 
 
 def json_bytes(content: Any) -> bytes:

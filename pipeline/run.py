@@ -27,6 +27,7 @@ class Run(Generic[Shared, Own]):
     seconds: float = 1.0  # a rough cost of this member on one core
     pack_seconds: float = 0.0  # a rough cost that a pack pays once, whatever its size
     memory: float = 1e6  # bytes that this member needs
+    suits_gpu: bool = True  # not if its operations are so small that launching them would cost more than they do
     starts: tuple[Any, ...] = ()  # the `torch.nn` modules that it begins with, each as a `pack.modules.Start`
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import secrets
 import shlex
 import shutil
@@ -25,12 +26,23 @@ from workspaces import ROOT, VIB_ONLY, Workspace, free_port, stages_run, wait_un
 
 from pipeline.sweep.connection import QUIET
 
+ON_CPUS = "cluster.gpus_per_pack=0"  # as the nodes' GPUs are pretend
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    if subprocess.run(["sh", "-c", "unshare --mount true"], capture_output=True).returncode:
-        pytest.skip("hiding the driver's files from the nodes needs the right to make a mount namespace")
-    drivers, home, port = (tmp_path_factory.mktemp("drivers"), Workspace(tmp_path_factory.mktemp("nodes")), free_port())
+    yield from served(tmp_path_factory, free_port())
+
+
+@pytest.fixture
+def autoscaled(tmp_path_factory):
+    yield from served(tmp_path_factory, "", "--pid", "--fork", "--mount-proc")
+
+
+def served(tmp_path_factory, port, *namespaces):
+    if subprocess.run(["unshare", "--mount", *namespaces, "true"], capture_output=True).returncode:
+        pytest.skip("hiding the driver's files from the nodes needs the right to make namespaces")
+    drivers, home = tmp_path_factory.mktemp("drivers"), Workspace(tmp_path_factory.mktemp("nodes"))
     (home.path / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray would ask cloud metadata addresses
     env = QUIET | {
         "RAY_AUTH_MODE": "token",
@@ -53,12 +65,16 @@ def cluster(tmp_path_factory):
             "stdout": log,
             "stderr": log,
         }
-        with subprocess.Popen(["unshare", "--mount", "sh", "-c", script], **options) as process:
+        with subprocess.Popen(["unshare", "--mount", *namespaces, "sh", "-c", script], **options) as process:
             wait_until(lambda: (home.path / "cluster.json").exists() or process.poll() is not None)
             assert process.poll() is None, (home.path / "log").read_text()
             nodes = json.loads((home.path / "cluster.json").read_text())
             yield SimpleNamespace(
-                **nodes, drivers=drivers, env=env | {"CUDA_VISIBLE_DEVICES": ""}, dashboard=f"http://127.0.0.1:{port}"
+                **nodes,
+                drivers=drivers,
+                home=home.path,
+                env=env | {"CUDA_VISIBLE_DEVICES": ""},
+                dashboard=f"http://127.0.0.1:{port}",
             )
     for leftover in home.processes():
         leftover.kill()
@@ -66,31 +82,95 @@ def cluster(tmp_path_factory):
 
 @pytest.mark.long
 def test_a_cluster_gives_the_runs_of_a_local_sweep(cluster, smoke):
-    study = Workspace.init(cluster.drivers / "same", f"cluster.address={cluster.address}", "cluster.gpus_per_pack=0.5")
+    study = Workspace.init(cluster.drivers / "same", f"cluster.address={cluster.address}", ON_CPUS)
     study.repro("vib", **cluster.env)
     study.assert_whole("vib")
     assert study.planned("vib") == smoke.planned("vib")
     pd.testing.assert_frame_equal(study.table("vib"), smoke.table("vib"), atol=1e-4, rtol=1e-4)
-    placed = study.table("vib/runs")
-    assert placed["node"].nunique() == 2 and placed["gpus"].notna().all()
+    assert study.table("vib/runs")["node"].nunique() == 2
+
+
+@pytest.mark.long
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the pretend GPU would be a real one")
+def test_a_gpu_that_torch_cannot_use_is_an_error_and_tiny_runs_do_not_ask_for_one(cluster):
+    study = Workspace.init(cluster.drivers / "pretend", f"cluster.address={cluster.address}")
+    failed = study.repro("vib", check=False, **cluster.env)
+    assert f"node {platform.node()} has a GPU that torch" in failed.stderr
+    assert len(study.stored()) == 1  # the linear model, which took a core
+
+
+FAULTY = """
+import os
+from pathlib import Path
+
+
+def pair(x, setting, generator):
+    seen = Path({log!r})
+    if "RAY_JOB_ID" in os.environ and (setting or not seen.exists() or str(os.getpid()) in seen.read_text().split()):
+        with seen.open("a") as file:
+            print(os.getpid(), file=file)
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+    return x, x.roll(1, -1)
+"""
+
+
+@pytest.mark.long
+def test_a_cuda_error_is_retried_in_a_fresh_process_and_named_if_it_stays(tmp_path):
+    family = "views.custom.own={function: 'own:pair', settings: [0]}"
+    options = ("vib.enabled=false", "ei.enabled=false", "views.families={}", "seeds=[0]", "cluster.retries=1")
+    study = Workspace.init(tmp_path / "study", *options, family)
+    (study.path / "own.py").write_text(FAULTY.format(log=str(log := tmp_path / "processes")))
+    study.repro("views")
+    study.assert_whole("views")
+    assert len(log.read_text().split()) == 1
+    study.set(views__custom__own__settings=[1])
+    assert "illegal memory access" in study.repro("views", check=False).stderr
+    assert len(set(log.read_text().split())) == len(log.read_text().split()) > 2
+
+
+@pytest.mark.long
+def test_a_sweep_grows_a_cluster_from_no_workers_to_three(autoscaled):
+    study = Workspace.init(autoscaled.drivers / "grown", *MANY_PACKS, f"cluster.address={autoscaled.address}")
+    assert "set cluster.workers" in study.repro("vib", check=False, **autoscaled.env).stderr
+    study.set(cluster__workers=3, cluster__worker={"CPU": 1})
+    study.repro("vib", **autoscaled.env)
+    study.assert_whole("vib")
+    assert study.table("vib/runs")["node"].nunique() == 3
 
 
 @pytest.mark.long
 def test_a_launched_job_returns_its_pdf(cluster):
-    study = Workspace.init(cluster.drivers / "launched", *VIB_ONLY[1:], "views.families={}", FAMILY)
+    study = Workspace.init(cluster.drivers / "launched", *VIB_ONLY[1:], "views.families={}", FAMILY, ON_CPUS)
     (study.path / "own.py").write_text("def pair(x, setting, generator):\n    return x, x.roll(setting, -1)\n")
     add_files(study)
     launch = ("infosweep", "launch", "--address", cluster.dashboard)
-    job = study.run(*launch, "--detach", **cluster.env).stdout.splitlines()[-1]
+    first = study.run(*launch, "--detach", **cluster.env).stdout
     output = study.run(*launch, **cluster.env).stdout
-    assert job in output and "vib: 8/8 runs" in output
+    assert first.splitlines()[-1] in output and "vib: 8/8 runs" in output
+    assert "Sending main, small, iris: 0 of" in first and first.count("Sending") == 1
     assert (study.path / "reports/report.pdf").read_bytes().startswith(b"%PDF") and files_are_whole(study)
     study.assert_whole("vib", "views")
     assert study.repro().stdout.count(" 0 to compute") == 3
 
+    assert "Sending" not in study.run(*launch, "--detach", **cluster.env).stdout
+    study.set(vib__betas=[0.001, 0.02])
+    output = study.run(*launch, **cluster.env).stdout
+    assert "have changed" in output and set(study.table("vib")["beta"]) == {0.001, 0.02}
+
     study.run(*launch, "--detach", **cluster.env)
     assert "Stopped infosweep-" in study.run(*launch, "--stop", **cluster.env).stdout
     assert not (study.path / ".infosweep/launch.json").exists()
+
+
+@pytest.mark.long
+def test_data_larger_than_an_upload_arrives_in_pieces(cluster):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(60_000, 500)).astype(np.float32)
+    np.savez(data := cluster.drivers / "large.npz", x=x, y=x[:, 0] > 0)
+    settings = (*VIB_ONLY, "vib.betas=[0.01]", "seeds=[0]", ON_CPUS)
+    study = Workspace.init(cluster.drivers / "large", *settings, options=("--data", data))
+    output = study.run("infosweep", "launch", "--address", cluster.dashboard, **cluster.env).stdout
+    assert output.count("Sending main") == 2 and study.table("vib")["test_error"].item() < 0.3
 
 
 OWN_MODELS = """
@@ -133,7 +213,7 @@ def with_own_models(folder, vib, views, ei, *assignments):
 )
 def test_own_models_reach_workers_that_cannot_see_their_files(cluster, way, models):
     address = [] if way == "launched" else [f"cluster.address={cluster.address}"]
-    study = with_own_models(cluster.drivers / f"own {way}", *models, "cluster.gpus_per_pack=1", *address)
+    study = with_own_models(cluster.drivers / f"own {way}", *models, ON_CPUS, *address)
     if way == "launched":
         study.run("infosweep", "launch", "--address", cluster.dashboard, **cluster.env)
         assert study.repro().stdout.count(" 0 to compute") == 4
@@ -154,7 +234,7 @@ def test_own_models_reach_workers_that_cannot_see_their_files(cluster, way, mode
 
 @pytest.mark.faults
 def test_a_killed_node_costs_only_the_packs_in_flight(cluster):
-    study = Workspace.init(cluster.drivers / "lossy", *MANY_PACKS, f"cluster.address={cluster.address}")
+    study = Workspace.init(cluster.drivers / "lossy", *MANY_PACKS, ON_CPUS, f"cluster.address={cluster.address}")
     process = study.start("dvc", "repro", "vib", **cluster.env)
     kept = wait_until(study.stored)
     os.kill(cluster.raylets[0], signal.SIGKILL)
@@ -167,6 +247,10 @@ def test_a_killed_node_costs_only_the_packs_in_flight(cluster):
 def test_a_closed_address_fails_at_once(tmp_path):
     study = Workspace.init(tmp_path / "study", *VIB_ONLY, f"cluster.address=127.0.0.1:{free_port()}")
     assert "no Ray cluster answers" in study.repro("vib", check=False).stderr
+
+
+def test_the_slurm_script_parses():
+    subprocess.run(["bash", "-n", ROOT / "docs/examples/slurm.sh"], check=True)
 
 
 def test_the_launcher_example_fits_rays_schema():

@@ -1,5 +1,6 @@
 """The sweep's parts, without a cluster."""
 
+import platform
 import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -14,12 +15,14 @@ from safetensors.numpy import save
 from pipeline.deferred import Code
 from pipeline.errors import UserError
 from pipeline.run import Result, Run
-from pipeline.sweep import store, worker
-from pipeline.sweep.capacity import Capacity, capacity
+from pipeline.sweep import gpu, store, worker
+from pipeline.sweep.capacity import place
 from pipeline.sweep.job import Job
 from pipeline.sweep.on_ray import on_ray
 from pipeline.sweep.packs import make_packs
+from pipeline.sweep.progress import SweepProgress
 from pipeline.sweep.settings import Cluster
+from pipeline.sweep.versions import check_versions, versions
 
 
 def runs(shapes, memory=1e6):
@@ -44,6 +47,8 @@ def test_a_checkpointed_pack_is_formed_again():
 
 
 def compute(data, pack, loop):
+    if len(pack) > 4:
+        raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
     if len(pack) > 2 or pack[0].own["seed"] == 99:
         raise torch.OutOfMemoryError
     return [Result({"seed": run.own["seed"]}) for run in pack]
@@ -72,7 +77,6 @@ def test_a_single_run_that_tune_gives_up_on_gets_one_more_round(monkeypatch, los
     monkeypatch.setitem(sys.modules, "pipeline.sweep.trials", SimpleNamespace(run_trials=run_trials))
     monkeypatch.setattr("pipeline.sweep.connection.connect", lambda *arguments: nullcontext())
     monkeypatch.setattr("pipeline.sweep.capacity.live_nodes", lambda: [{"CPU": 1}])
-    monkeypatch.setattr("pipeline.sweep.capacity.autoscaled_nodes", list)
     with on_ray(Cluster(), [], 0) as execute:
         execute(Job(Code.parse(compute)), todo, {}, None)
     assert (len(calls), len(todo)) == (rounds, left)
@@ -109,10 +113,58 @@ def test_format_1_opens_unless_it_is_garbled_or_zeroed(tmp_path):
         assert runs.get("key") == (Result({"a": 1.5}) if whole else None)
 
 
-def test_capacity():
-    nodes = [{"CPU": 0}, {"CPU": 16, "GPU": 2}, {"CPU": 3, "GPU": 1}]
-    assert capacity(Cluster(), nodes, []) == Capacity({"CPU": 1, "GPU": 1}, 3, 8 * 2**30)
-    assert capacity(Cluster(gpus_per_pack=0.25), nodes, []).workers == 8 + 3
-    assert capacity(Cluster(), nodes[:1], nodes[1:2] * 4).workers == 8  # an autoscaler's nodes count
+def requests(cluster, live, heavy=(), light=0):
+    """Of runs of different shapes, with so many gigabytes each, and so many tiny ones."""
+    planned = {f"heavy{n}": Run("", {}, "", n, 0, memory=size * 2**30) for n, size in enumerate(heavy)}
+    planned |= {f"light{n}": Run("", {}, "", -1 - n, 0, suits_gpu=False) for n in range(light)}
+    return {key: each.request for each in place(cluster, planned, live) for key in each.pack}
+
+
+def test_tiny_runs_take_cores_and_small_packs_share_a_gpu_only_where_packs_outnumber_gpus():
+    nodes = [{"CPU": 0}, {"CPU": 16, "GPU": 2}]
+    assert requests(Cluster(), nodes, [1, 1], 1) == {"heavy0": {"GPU": 1}, "heavy1": {"GPU": 1}, "light0": {"CPU": 1}}
+    shares = [request["GPU"] for request in requests(Cluster(), nodes, [7, 3, *[1] * 6]).values()]
+    assert shares == [1, 0.5, *[0.25] * 6]
+    assert requests(Cluster(gpus_per_pack=0.5), nodes, light=1) == {"light0": {"CPU": 1, "GPU": 0.5}}
+    assert (
+        requests(Cluster(gpus_per_pack=0), nodes, [1])
+        == requests(Cluster(), [{"CPU": 2}], [1])
+        == {"heavy0": {"CPU": 1}}
+    )
+
+
+def test_workers_that_are_asked_for_count_before_they_come():
+    head, cluster = [{"CPU": 0}], Cluster("auto", 3, {"CPU": 8, "GPU": 1, "accelerator_type:L4": 1})
+    assert requests(cluster, head, [1]) == {"heavy0": {"GPU": 1, "accelerator_type:L4": 0.001}}
+    assert len(place(cluster, runs([0] * 30), head)) == 3
+    with pytest.raises(UserError, match=r"1 × \(0 CPU and 0 GPU\)\. If an autoscaler .* cluster.workers"):
+        requests(Cluster("auto"), head, [1])
     with pytest.raises(UserError, match=r"asks for 32 CPU and 1 GPU.*1 × \(16 CPU and 2 GPU\)"):
-        capacity(Cluster(cpus_per_pack=32), nodes, [])
+        requests(Cluster(cpus_per_pack=32, gpus_per_pack=1), [{"CPU": 16, "GPU": 2}], [1])
+    with pytest.raises(ValueError, match="what each of the workers has"):
+        Cluster(workers=3)
+
+
+def test_other_versions_are_named():
+    check_versions(versions())
+    for name in ("Python", "infosweep"):
+        with pytest.raises(UserError, match=f"on node {platform.node()}, {name} is .* it is 0.0"):
+            check_versions(versions() | {name: "0.0"})
+
+
+def test_tf32_is_off_within_a_pack_and_as_it_was_afterwards(monkeypatch):
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    with gpu.without_tf32():
+        assert "tf32" not in (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision, matmul.fp32_precision)
+        with cudnn.flags(enabled=False):  # as around a recurrent module
+            pass
+    assert cudnn.allow_tf32 and cudnn.conv.fp32_precision == "tf32"
+
+
+def test_the_time_left_leaves_start_up_out(monkeypatch, capsys):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr("pipeline.sweep.progress.time", SimpleNamespace(monotonic=lambda: clock.now))
+    progress = SweepProgress("vib", {"key": Run("", {}, "", {}, {})}, 0)
+    for clock.now, fraction in ((600.0, 0.001), (610.0, 0.011), (690.0, 0.091)):
+        progress.update("key", fraction)
+    assert capsys.readouterr().out.splitlines() == [*["vib: 0/1 runs"] * 2, "vib: 0/1 runs, about 15:09 left"]

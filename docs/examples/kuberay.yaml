@@ -1,5 +1,6 @@
 # For KubeRay: `kubectl apply -f kuberay.yaml`. Not run on a cloud. docs/clusters.md says how it was checked.
-# The image is yours: rayproject/ray:2.61.0-py311-gpu with infosweep installed.
+# The image is built from infosweep's Dockerfile. The GPU nodes need an NVIDIA driver of 580 or later.
+# In params.yaml: cluster: { workers: 8, worker: { CPU: 4, GPU: 1 } }
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:

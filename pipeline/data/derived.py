@@ -17,21 +17,25 @@ from pipeline.data.source import Source
 from pipeline.data.splits import Splits
 
 SMALL_INPUTS = 25  # of the EI networks, as in the paper
+GENERATED = ("coloured", "regimes", "mixtures")
 FITTED_ROWS = 50_000
 
 
 def beside_mnist(main: Dataset, tiny: Dataset, seed: int) -> dict[str, Dataset]:
     """`tiny` is the same digits at 5×5 pixels."""
-    photos, randoms = builtin.photos(), iter(np.random.default_rng(seed).spawn(4))
-
+    backgrounds = generated.backgrounds(builtin.photos(), main.shape[-1], np.random.default_rng(seed).spawn(1)[0])
     return {
-        "main": dataclasses.replace(main, backgrounds=generated.backgrounds(photos, main.shape[-1], next(randoms))),
+        "main": dataclasses.replace(main, backgrounds=backgrounds),
         "small": dataclasses.replace(_mapped(tiny, lambda split: split[split.y < 5]), classes=main.classes[:5]),
         "iris": _iris(seed),
-        "coloured": generated.coloured(main, photos, next(randoms)),
-        "regimes": generated.regimes(next(randoms)),
-        "mixtures": generated.mixtures(next(randoms)),
-    }
+    } | generated_from(main, seed)
+
+
+def generated_from(main: Dataset, seed: int) -> dict[str, Dataset]:
+    """Those that follow from the main digits alone, so that a cluster can make them itself."""
+    _, colours, regimes, mixtures = np.random.default_rng(seed).spawn(4)  # the first draws the backgrounds
+    made = generated.coloured(main, builtin.photos(), colours), generated.regimes(regimes), generated.mixtures(mixtures)
+    return dict(zip(GENERATED, made))
 
 
 def _iris(seed: int) -> Dataset:

@@ -1,6 +1,5 @@
 """Fits the encoder on a source's training split, and encodes all three."""
 
-import hashlib
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,6 +10,7 @@ from pipeline.data.dataset import SPLITS, Dataset, Kind, Split, entropy_bits
 from pipeline.data.pixels import is_large, reduced_size
 from pipeline.data.source import TRAIN, Source, check_limits, check_values
 from pipeline.data.splits import Splits
+from pipeline.files import file_hash
 
 
 def encoded(source: Source, splits: Splits, side: int) -> Dataset:
@@ -47,10 +47,8 @@ def parted(kind: Kind, x: np.ndarray, source: Source, splits: Splits, recipe: di
 def save_described(data: Dataset, file: BinaryIO) -> dict[str, Any]:
     """Returns its sizes and the hash of the file, which must be open to read too."""
     data.save(file)
-    file.seek(0)
-    digest = hashlib.file_digest(file, "sha256").hexdigest()[:20]  # type: ignore[call-overload]
     return {
-        "hash": digest,
+        "hash": file_hash(file),
         "kind": data.kind,
         "shape": data.shape,
         "task": data.task,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ EDGES: list[tuple[Activation, Overflow]] = [("sigmoid", "clip"), ("tanh", "clip"
 PAPER_HIDDEN, SGD_STEPS = (6, 6, 6), 100_000
 WIDE, NARROW = 32, 6  # units of the first hidden layer, and the least of the second
 ADAM_EPOCHS, ADAM_STEPS, ADAM_RATE = 60, (400, 4000), 3e-3
+GPU_WEIGHTS = 20_000  # under which a core does an update's products in the time that their launches would take
 # Rough costs on one core, by which packs are balanced.
 UPDATE_SECONDS, PACK_UPDATE_SECONDS, MEASURING_SECONDS = 2e-6, 1e-5, 5e-6  # of one layer; the last at a tolerance of 1
 EDGE_SECONDS, UNIT_SECONDS = 0.02, 5e-3
@@ -129,11 +130,12 @@ def plan(settings: Settings, common: Common, datasets: Prepared) -> list[Run]:
         return runs
     for edge in (OneEdge(activation, bins, overflow) for bins in settings.edge.bins for activation, overflow in EDGES):
         name = f"edge {edge.activation} {edge.bins} bins, {edge.overflow}"
-        runs.append(Run(name, vars(edge), "", replace(settings.edge, bins=()), edge, EDGE_SECONDS))
+        runs.append(Run(name, vars(edge), "", replace(settings.edge, bins=()), edge, EDGE_SECONDS, suits_gpu=False))
     if points := settings.manifold.points:
         columns = {"activation": "sigmoid"}
+        seconds = UNIT_SECONDS * points**2
         runs.append(
-            Run("manifold sigmoid", columns, "", settings.manifold, settings.tolerance, UNIT_SECONDS * points**2)
+            Run("manifold sigmoid", columns, "", settings.manifold, settings.tolerance, seconds, suits_gpu=False)
         )
     return runs
 
@@ -159,7 +161,14 @@ def _population(settings: Settings, common: Common, datasets: Prepared) -> Itera
             seconds=(depth + 1) * (grid.steps * UPDATE_SECONDS * (1 + width / WIDE) ** 2 + ROUGH_SECONDS),
             pack_seconds=(depth + 1) * grid.steps * AUTOGRAD_SECONDS,
             memory=2e6 + 1e5 * width * depth,
+            suits_gpu=width**2 * depth > GPU_WEIGHTS,
         )
+
+
+def _suits_gpu(design: Design, data: Dataset) -> bool:
+    if design.method and design.method.model != "mlp":
+        return True
+    return sum(map(math.prod, pairwise([data.features, *design.hidden, data.outputs]))) > GPU_WEIGHTS
 
 
 def _run(case: Case, design: Design, seed: int, data: Dataset, start: Start | None) -> Run:
@@ -178,5 +187,6 @@ def _run(case: Case, design: Design, seed: int, data: Dataset, start: Start | No
         seconds=seconds * design.steps + layers * MEASURING_SECONDS * design.checkpoints / design.tolerance**2,
         pack_seconds=pack_seconds * design.steps,
         memory=memory,
+        suits_gpu=_suits_gpu(design, data),
         starts=(start,) if start else (),
     )

@@ -96,7 +96,7 @@ def _join(address: str, scratch: Path, options: dict[str, Any]) -> None:
         _knock(address)
     try:
         ray.init(address, runtime_env={"py_modules": [str(p) for p in sorted((scratch / "code").iterdir())]}, **options)
-    except (ConnectionError, ray.exceptions.RayError) as error:
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:  # such as another Python there
         raise UserError(f"cluster.address: cannot join the Ray cluster at {address}: {error}") from None
 
 

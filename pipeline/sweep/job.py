@@ -29,6 +29,7 @@ class News:
     curves: Mapping[str, list[Row]] = field(default_factory=dict)
     results: Mapping[str, bytes] = field(default_factory=dict)
     error: str = ""
+    fault: str = ""  # for which its worker now ends, so that the pack is tried in another
 
 
 Listener = Callable[[Pack, News], None]

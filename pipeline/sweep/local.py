@@ -9,18 +9,17 @@ from functools import partial
 import torch
 
 from pipeline.data.dataset import Dataset
-from pipeline.sweep.capacity import pack_memory
+from pipeline.sweep.capacity import place
 from pipeline.sweep.checkpoints import begun_packs
 from pipeline.sweep.job import Job, Listener, News
-from pipeline.sweep.packs import Pack, make_packs
+from pipeline.sweep.packs import Pack
 from pipeline.sweep.settings import Cluster
 from pipeline.sweep.worker import work
 
 
 def in_this_process(job: Job, todo: Pack, datasets: Mapping[str, Dataset], listen: Listener) -> None:
-    job = dataclasses.replace(job, gpu=torch.cuda.is_available(), news_seconds=0.2)
-    memory = pack_memory(Cluster(), float(job.gpu))
-    packs = make_packs(todo, 1, memory, Cluster().max_pack, job.gpu, begun_packs(job.checkpoints).values())
+    node: dict[str, float] = {"CPU": 1, "GPU": int(torch.cuda.is_available())}
+    placed = place(Cluster(), todo, [node], begun_packs(job.checkpoints).values())
     stopped = threading.Event()
 
     def send(pack: Pack, news: News) -> None:
@@ -33,9 +32,10 @@ def in_this_process(job: Job, todo: Pack, datasets: Mapping[str, Dataset], liste
     with ThreadPoolExecutor(1) as thread:
         try:
             torch.set_default_dtype(torch.float32)
-            for pack in packs:
-                data = datasets.get(next(iter(pack.values())).dataset)
-                thread.submit(work, job, pack, data, {}, partial(send, pack)).result()
+            for each in placed:
+                data = datasets.get(next(iter(each.pack.values())).dataset)
+                own = dataclasses.replace(job, gpu=each.gpu, news_seconds=0.2)
+                thread.submit(work, own, each.pack, data, {}, partial(send, each.pack)).result()
         finally:
             stopped.set()
             torch.set_default_dtype(dtype)

@@ -10,7 +10,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.sweep import capacity, connection
 from pipeline.sweep.checkpoints import begun_packs
 from pipeline.sweep.job import Executor, Job, Listener
-from pipeline.sweep.packs import Pack, make_packs, split
+from pipeline.sweep.packs import Pack, split
 from pipeline.sweep.settings import Cluster
 
 
@@ -31,15 +31,17 @@ def _execute(
 ) -> None:
     from pipeline.sweep.trials import run_trials  # Ray reads its settings at import
 
-    room = capacity.capacity(cluster, capacity.live_nodes(), capacity.autoscaled_nodes())
-    job = dataclasses.replace(job, gpu=room.gpu, checkpoint_seconds=cluster.checkpoint_seconds)
-    begun = begun_packs(job.checkpoints).values()
-    packs = make_packs(todo, room.workers, room.memory, cluster.max_pack, room.gpu, begun)
+    if not cluster.address:  # the same params may serve a launch, but this machine has only itself
+        cluster = dataclasses.replace(cluster, workers=0, worker={})
+    job = dataclasses.replace(job, checkpoint_seconds=cluster.checkpoint_seconds)
+    placed = capacity.place(cluster, todo, capacity.live_nodes(), begun_packs(job.checkpoints).values())
     again: set[str] = set()
-    while packs:
-        run_trials(job, packs, datasets, room, cluster, scratch, listen)
+    while placed:
+        run_trials(job, placed, datasets, cluster, scratch, listen)
         # A pack that lost its worker at every try was most likely killed for its memory.
-        lost = [{key: run for key, run in pack.items() if key in todo} for pack in packs]
+        lost = [({key: run for key, run in each.pack.items() if key in todo}, each.request) for each in placed]
         # A run alone cannot be halved, but gets a second round: one lost worker must not fail the sweep.
-        packs = [half for pack in lost if pack.keys() - again for half in split(pack, 2)]
-        again |= {key for pack in lost if len(pack) == 1 for key in pack}
+        placed = [
+            capacity.Placed(half, request) for pack, request in lost if pack.keys() - again for half in split(pack, 2)
+        ]
+        again |= {key for pack, _ in lost if len(pack) == 1 for key in pack}

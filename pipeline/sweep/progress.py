@@ -8,6 +8,8 @@ from pipeline.run import Run
 
 BAR_SECONDS, LINE_SECONDS = 0.2, 10.0  # between redraws, and between lines where the output is a log
 BAR_WIDTH = 30
+FIRST_NEWS_SECONDS = 0.1  # a pack tells of all its runs at once
+LEAST_SHARE, PATIENCE_SECONDS = 0.05, 60  # of the work, or else the time, from which the pace says something
 
 
 class SweepProgress:
@@ -15,7 +17,9 @@ class SweepProgress:
         self.study, self.todo, self.done, self.total = study, todo, stored, stored + len(todo)
         self.fractions = dict.fromkeys(todo, 0.0)
         self.work, self.worked = sum(run.seconds for run in todo.values()), 0.0
-        self.started = self.shown = time.monotonic()
+        self.shown = time.monotonic()
+        self.first_news: float | None = None
+        self.worked_by_then = 0.0
         self.redraws = sys.stdout.isatty() or "ipykernel" in sys.modules
 
     def update(self, key: str, fraction: float) -> None:
@@ -25,12 +29,17 @@ class SweepProgress:
         self.fractions[key] = fraction
         if fraction == 1:
             self.done += 1
+        self.first_news = self.first_news or time.monotonic()
+        if time.monotonic() - self.first_news < FIRST_NEWS_SECONDS:
+            self.worked_by_then = self.worked
         finished = self.done == self.total
         if not finished and time.monotonic() - self.shown < (BAR_SECONDS if self.redraws else LINE_SECONDS):
             return
         self.shown, status = time.monotonic(), f"{self.study}: {self.done}/{self.total} runs"
-        if not finished:
-            left = round((self.shown - self.started) * (self.work / self.worked - 1))
+        # The pace is that since the first news, as start-up and the wait for nodes come only once.
+        seconds, worked = self.shown - self.first_news, self.worked - self.worked_by_then
+        if not finished and worked > 0 and (worked > LEAST_SHARE * self.work or seconds > PATIENCE_SECONDS):
+            left = round(seconds * (self.work - self.worked) / worked)
             status += f", about {left // 60}:{left % 60:02} left"
         if self.redraws:
             bar = "#" * round(BAR_WIDTH * self.worked / self.work)

@@ -106,10 +106,13 @@ def sweep(
 def _compute(plan: Plan, todo: Pack, store: Store, execute: Executor, checkpoints: Path | None, watch: Watcher) -> None:
     progress = SweepProgress(plan.study.name, dict(todo), len(plan.runs) - len(todo))
     errors: dict[str, str] = {}
+    faults: dict[str, str] = {}
 
     def listen(pack: Pack, news: News) -> None:
         if news.error:
             errors.update({key: news.error for key in pack if todo.pop(key, None)})
+        if news.fault:
+            faults.update(dict.fromkeys(pack, news.fault))
         for key, curve in news.curves.items():
             watch(key, curve)
             progress.update(key, TRAINING_SHARE * news.fraction)
@@ -125,7 +128,7 @@ def _compute(plan: Plan, todo: Pack, store: Store, execute: Executor, checkpoint
         if all(map(store.get, keys)):
             listing.with_suffix(".pt").unlink(missing_ok=True)
             listing.unlink()
-    if failed := errors | dict.fromkeys(todo, "its worker was lost at every try"):
+    if failed := errors | {key: faults.get(key, "its worker was lost at every try") for key in todo}:
         key, cause = next(iter(failed.items()))
         raise UserError(
             f"{plan.study.name}: {len(failed)} of {len(plan.runs)} runs failed; the others are kept. "

@@ -1,7 +1,9 @@
 """Runs packs as Ray Tune trials, and hands their news to the driver."""
 
 import logging
+import os
 import pickle
+import platform
 import sys
 import time
 import traceback
@@ -20,11 +22,13 @@ from ray.tune.progress_reporter import TrialProgressCallback
 
 from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError
-from pipeline.sweep.capacity import Capacity, describe, live_nodes, slots
+from pipeline.sweep import gpu
+from pipeline.sweep.capacity import Placed, describe, live_nodes, room, slots
 from pipeline.sweep.job import Job, Listener, News
 from pipeline.sweep.packs import Pack
 from pipeline.sweep.settings import Cluster
 from pipeline.sweep.shipping import sent
+from pipeline.sweep.versions import check_versions, versions
 from pipeline.sweep.worker import work
 
 
@@ -32,8 +36,10 @@ def trial(
     config: dict[str, Any],
     job: Job,
     threads: int,
+    expected: dict[str, str],
     folder: str,
     packs: list[bytes],
+    on_gpu: list[bool],
     starts: dict[str, np.ndarray],
     **datasets: Dataset,
 ) -> None:
@@ -47,12 +53,19 @@ def trial(
         sys.path.append(folder)  # of the user's code, where it was not sent
     where = {"node": ray.get_runtime_context().get_node_id()[:8], "gpus": ",".join(map(str, ray.get_gpu_ids()))}
     try:
+        check_versions(expected)
+        if on_gpu[config["pack"]]:
+            gpu.check_gpu()
         pack = _with_starts(pickle.loads(packs[config["pack"]]), cache(lambda key: pickle.loads(starts[key].data)))
-        work(job, pack, datasets.get(next(iter(pack.values())).dataset), where, send)
-    except (UserError, OSError) as error:
-        send(News(error=str(error)))
-    except Exception:
-        send(News(error=traceback.format_exc()))
+        work(
+            replace(job, gpu=on_gpu[config["pack"]]), pack, datasets.get(next(iter(pack.values())).dataset), where, send
+        )
+    except Exception as error:
+        cause = str(error) if isinstance(error, UserError | OSError) else traceback.format_exc()
+        if gpu.spoils_process(error):
+            send(News(fault=f"it failed at every try, the last on node {platform.node()}: {cause}"))
+            os._exit(1)
+        send(News(error=cause))
 
 
 def _with_starts(pack: Pack, change: Callable[[Any], Any]) -> Pack:
@@ -67,8 +80,9 @@ class Silent(TrialProgressCallback):
 
 
 class Relay(tune.Callback):
-    def __init__(self, packs: list[Pack], listen: Listener, request: Mapping[str, float], wait_seconds: float) -> None:
-        self.packs, self.listen, self.request, self.wait_seconds = packs, listen, request, wait_seconds
+    def __init__(self, placed: list[Placed], listen: Listener, wait_seconds: float) -> None:
+        self.placed, self.listen, self.wait_seconds = placed, listen, wait_seconds
+        self.has_waited = False
         self.checked = self.had_room = time.monotonic()
 
     def __reduce__(self) -> Any:
@@ -76,14 +90,18 @@ class Relay(tune.Callback):
 
     def on_trial_result(self, iteration: int, trials: list, trial: Any, result: dict[str, Any], **info: Any) -> None:
         if news := result.pop("news", None):  # taken out, or Tune would keep and log it
-            self.listen(self.packs[trial.config["pack"]], pickle.loads(news))
+            self.listen(self.placed[trial.config["pack"]].pack, pickle.loads(news))
 
     def on_step_end(self, iteration: int, trials: list, **info: Any) -> None:
         if time.monotonic() - self.checked < 2:
             return
         self.checked, nodes = time.monotonic(), live_nodes()
-        if slots(nodes, self.request):
+        waiting = [self.placed[trial.config["pack"]] for trial in trials if not trial.is_finished()]
+        if not waiting or any(slots(nodes, each.request) for each in waiting):
             self.had_room = self.checked
+        elif not self.has_waited:
+            self.has_waited = True
+            print(f"Waiting for a node that can hold a pack. The cluster has {describe(nodes)}", flush=True)
         elif self.checked - self.had_room > self.wait_seconds:
             raise UserError(
                 f"for {self.wait_seconds:g} s (cluster.wait_seconds) no node could hold a pack. "
@@ -91,35 +109,40 @@ class Relay(tune.Callback):
             )
 
 
+def _at_once(cluster: Cluster, placed: list[Placed]) -> int:
+    """Trials that wait for a node are what makes an autoscaler add one, and they go when the driver does."""
+    # Under one limit, packs of one kind that wait would keep those of another from starting.
+    if (cluster.address and not cluster.workers) or any(each.request != placed[0].request for each in placed):
+        return len(placed)
+    return max(1, room(cluster, live_nodes(), placed[0].request))
+
+
 def run_trials(
-    job: Job,
-    packs: list[Pack],
-    datasets: Mapping[str, Dataset],
-    capacity: Capacity,
-    cluster: Cluster,
-    scratch: Path,
-    listen: Listener,
+    job: Job, placed: list[Placed], datasets: Mapping[str, Dataset], cluster: Cluster, scratch: Path, listen: Listener
 ) -> None:
+    packs, requests = [each.pack for each in placed], [each.request for each in placed]
     # Each module is sent once, as an array that a node's workers share. The packs name it by its digest.
     starts = {start.digest: start for pack in packs for run in pack.values() for start in run.starts}
     trainable = tune.with_parameters(
         trial,
         job=job,
         threads=cluster.cpus_per_pack,
+        expected=versions(),
         folder=str(Path.cwd()),
         packs=[pickle.dumps(_with_starts(pack, lambda start: start.digest)) for pack in packs],
+        on_gpu=[each.gpu for each in placed],
         starts={key: np.frombuffer(sent(start), np.uint8) for key, start in starts.items()},
         **datasets,
     )
     tuner = tune.Tuner(
-        tune.with_resources(trainable, capacity.request),
+        tune.with_resources(trainable, lambda config: tune.PlacementGroupFactory([requests[config["pack"]]])),
         param_space={"pack": tune.grid_search(list(range(len(packs))))},
-        tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=capacity.workers),
+        tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=_at_once(cluster, placed)),
         run_config=tune.RunConfig(
             storage_path=str(scratch / "tune"),
             verbose=0,
             failure_config=tune.FailureConfig(max_failures=cluster.retries),
-            callbacks=[Relay(packs, listen, capacity.request, cluster.wait_seconds), Silent()],
+            callbacks=[Relay(placed, listen, cluster.wait_seconds), Silent()],
         ),
     )
     logging.getLogger("ray").setLevel(logging.CRITICAL)

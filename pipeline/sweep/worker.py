@@ -4,6 +4,7 @@ import gc
 import platform
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from pipeline.errors import UserError
 from pipeline.files import write_json
 from pipeline.pack.loop import Loop
 from pipeline.run import Row
-from pipeline.sweep import store
+from pipeline.sweep import gpu, store
 from pipeline.sweep.checkpoints import checkpoint_of
 from pipeline.sweep.job import Job, News
 from pipeline.sweep.packs import Pack, split
@@ -25,8 +26,7 @@ def work(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Callable[
         send(News(results=_compute(job, pack, data, where, send)))
         return
     except (MemoryError, RuntimeError) as error:
-        out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
-        if not out_of_memory:
+        if not gpu.lacks_memory(error):
             raise
         if len(pack) == 1:
             raise UserError("it does not fit in memory even alone. Make its network or its batch smaller") from None
@@ -50,8 +50,9 @@ def _compute(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Calla
             send(News(fraction, {key: loop.curves[index] for index, key in enumerate(pack)}))
             last = time.monotonic()
 
-    loop = Loop("cuda" if job.gpu and torch.cuda.is_available() else "cpu", checkpoint, job.checkpoint_seconds, on_step)
-    results = job.compute(data, list(pack.values()), loop)
+    loop = Loop("cuda" if job.gpu else "cpu", checkpoint, job.checkpoint_seconds, on_step)
+    with gpu.without_tf32() if job.gpu else nullcontext():
+        results = job.compute(data, list(pack.values()), loop)
     provenance = where | {
         "device": torch.cuda.get_device_name() if loop.device.type == "cuda" else "cpu",
         "products": str(loop.dtype).removeprefix("torch."),

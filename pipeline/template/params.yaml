@@ -26,8 +26,10 @@ data:
 
 cluster: # nothing here changes a run's key
   address: "" # empty starts Ray on this machine; auto or host:port joins a running cluster
+  workers: 0 # nodes to ask a cluster's autoscaler for. 0 plans for the nodes that are there
+  worker: {} # what each of them has, by Ray's names, such as { CPU: 8, GPU: 1 }
   cpus_per_pack: 1 # threads of one pack
-  gpus_per_pack: auto # auto: one if the cluster has any. A fraction shares a GPU between packs
+  gpus_per_pack: auto # auto: a GPU, or a share of one, for the packs that gain from it. A number holds for all packs
   memory_gb: auto # that one pack may plan for. auto: 1 on a CPU, 8 on a whole GPU
   max_pack: 256 # runs in one pack
   retries: 3 # of a pack whose worker is lost

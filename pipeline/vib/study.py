@@ -66,7 +66,9 @@ def plan(settings: Settings, common: Common, datasets: Prepared) -> list[Run]:
         if method != "trees" or len(data.classes) <= MAX_TREE_CLASSES:
             seconds = CLASSICAL_SECONDS[method] * size * data.outputs
             columns = {"method": method, "seed": None}
-            runs.append(Run(method, columns, "main", Classical(method), None, seconds, memory=24 * size))
+            runs.append(
+                Run(method, columns, "main", Classical(method), None, seconds, memory=24 * size, suits_gpu=False)
+            )
     return runs
 
 

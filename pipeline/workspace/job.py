@@ -14,15 +14,18 @@ from pipeline.files import read_json
 from pipeline.layout import METRICS, PLANS, REPORTS, RESULTS, home, store_folder
 from pipeline.studies import STUDIES
 from pipeline.sweep.store import Store
+from pipeline.workspace.stock import STOCKED, head_folder, stocked
 
 
 def main(job: str) -> None:
-    # The store outlives the job, so the next launch computes only what is new.
-    os.environ.update(DVC_ROOT=str(Path.home() / "infosweep"), INFOSWEEP_CLUSTER="auto", PYTHONUNBUFFERED="1")
+    os.environ.update(DVC_ROOT=str(head_folder()), INFOSWEEP_CLUSTER="auto", PYTHONUNBUFFERED="1")
     os.environ.pop("RAY_JOB_CONFIG_JSON_ENV_VAR", None)  # the stages ship their code, and workers need no data files
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(".", folder, dirs_exist_ok=True)  # Ray shares the uploaded folder between equal jobs
         os.chdir(folder)
+        for name, digest in read_json(STOCKED).items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).symlink_to(stocked(digest))
         os.environ.update(PYTHONPATH=folder, INFOSWEEP_PLANS=str(PLANS))
         with ray.init("auto", logging_level="ERROR") as context:
             logs = Path(context.address_info["session_dir"]) / "logs"

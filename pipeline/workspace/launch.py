@@ -10,60 +10,95 @@ import tarfile
 import tempfile
 import time
 import uuid
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pipeline.data.derived import GENERATED
 from pipeline.data.prepared import Prepared
 from pipeline.errors import UserError
 from pipeline.files import read_json, write_json
+from pipeline.fingerprint import PACKAGE, digest
 from pipeline.layout import PLANS, PREPARED, REPORTS, home, require_workspace, state, store_folder
+from pipeline.run import Run
+from pipeline.settings import plain
 from pipeline.studies import STUDIES
 from pipeline.sweep import connection, shipping
 from pipeline.sweep.store import Store
 from pipeline.tracking import delivery
 from pipeline.workspace import params
-from pipeline.workspace.outputs import drafting, publish, stage_files
+from pipeline.workspace.outputs import drafting, publish
 from pipeline.workspace.own_runs import own_runs
+from pipeline.workspace.stock import STOCKED
+from pipeline.workspace.upload import send_files
 
-MAX_UPLOAD = 500 * 2**20  # Ray's limit on a job's folder
+CHANGED = "The params, data or code have changed since the last job was submitted."
+
+
+@dataclass(frozen=True)
+class Order:
+    """The workspace as a job would get it."""
+
+    settings: params.Params
+    about: dict[str, Any]
+    files: list[Path]  # of the user's code
+    plans: dict[str, list[Run]]  # of the studies that build the user's modules
+
+    @property
+    def digest(self) -> str:
+        """Of all that its results follow from."""
+        settings = plain({**vars(self.settings), "cluster": None, "studies": dict(self.settings.studies)})
+        code = [path.read_text("utf-8", "replace") for path in (*self.files, *sorted(PACKAGE.rglob("*.py")))]
+        starts = [start.digest for runs in self.plans.values() for run in runs for start in run.starts]
+        return digest([settings, self.about, code, starts])
 
 
 def launch(address: str, detach: bool, stop: bool) -> None:
     require_workspace()
     os.environ.update(connection.QUIET)
-    ticket = state() / "launch.json"
-    if ticket.exists() and read_json(ticket)["address"] != address:
-        print(f"A job is under way at {read_json(ticket)['address']}. Delete {ticket} to forget it.")
-        address = read_json(ticket)["address"]
+    path = state() / "launch.json"
+    ticket = read_json(path) if path.exists() else None
+    if ticket and ticket["address"] != address:
+        print(f"A job is under way at {ticket['address']}. Delete {path} to forget it.")
+        address = ticket["address"]
     client = _client(address)
-    job = read_json(ticket)["job"] if ticket.exists() else None
-    if job and job not in {known.submission_id for known in client.list_jobs()}:
-        print(f"The cluster no longer knows job {job}.")
-        job = None
+    if ticket and ticket["job"] not in {known.submission_id for known in client.list_jobs()}:
+        print(f"The cluster no longer knows job {ticket['job']}.")
+        ticket = None
     if stop:
-        if job:
-            client.stop_job(job)
-        ticket.unlink(missing_ok=True)
-        print(f"Stopped {job}. Its finished runs stay on the head node." if job else "No job is under way.")
+        if ticket:
+            client.stop_job(ticket["job"])
+        path.unlink(missing_ok=True)
+        print(
+            f"Stopped {ticket['job']}. Its finished runs stay on the head node." if ticket else "No job is under way."
+        )
         return
-    if job is None:
-        job = _submit(client)
-        write_json(ticket, {"address": address, "job": job})
-    print(f"Job {job}. Ctrl-C leaves it running; `infosweep launch` comes back to it.", flush=True)
-    if detach:
-        return
-    try:
-        asyncio.run(_follow(client, job))
-        while not client.get_job_status(job).is_terminal():  # a log's stream may break before its job ends
-            time.sleep(2)
-    except KeyboardInterrupt:
-        return
-    info = client.get_job_info(job)
-    if info.status != "SUCCEEDED":
-        ticket.unlink()
-        raise UserError(f"job {job} ended as {info.status}. Its finished runs stay on the head node.")
-    _fetch(client, info.driver_node_id, job)
-    ticket.unlink()
+
+    while True:
+        order = _order()
+        if ticket is None:
+            write_json(path, ticket := {"address": address, "job": _submit(client, order), "order": order.digest})
+        job = ticket["job"]
+        if ticket.get("order") != order.digest and not client.get_job_status(job).is_terminal():
+            print(f"{CHANGED} A new job is due once it ends, or after `infosweep launch --stop`.")
+        elif ticket.get("order") != order.digest:
+            print(f"{CHANGED} Its runs are kept, and a new job makes the current results.")
+            if client.get_job_status(job) == "SUCCEEDED":
+                _fetch(client, job, is_current=False)
+            path.unlink()
+            ticket = None
+            continue
+        print(f"Job {job}. Ctrl-C leaves it running; `infosweep launch` comes back to it.", flush=True)
+        if detach or not _followed(client, job):
+            return
+        if ticket.get("order") == _order().digest:  # the job may have run for hours
+            break
+
+    if (status := client.get_job_status(job)) != "SUCCEEDED":
+        path.unlink()
+        raise UserError(f"job {job} ended as {status}. Its finished runs stay on the head node.")
+    _fetch(client, job, is_current=True)
+    path.unlink()
     print(f"Fetched the results and {REPORTS / 'report.pdf'}. `dvc repro` now records them, and trains nothing.")
 
 
@@ -80,33 +115,49 @@ def _client(address: str) -> Any:
         raise UserError(f"cannot reach the Ray dashboard at {address}: {error}") from None
 
 
-def _submit(client: Any) -> str:
+def _order() -> Order:
     """The data is prepared here, so that the cluster needs no raw data and its runs get this machine's keys."""
-    if subprocess.run([sys.executable, "-P", "-m", "dvc", "repro", "prepare"]).returncode:
-        raise UserError("the data could not be prepared, so nothing was submitted")
-    prepared = [path for path in stage_files("prepare") if path.name != "splits.csv"]  # that one is for the user
-    if (size := sum(path.stat().st_size for path in prepared)) > MAX_UPLOAD:
-        raise UserError(
-            f"the prepared data has {size / 2**20:,.0f} MB, and a job may upload 500. Run `dvc repro` on the head node"
-        )
+    if subprocess.run([sys.executable, "-P", "-m", "dvc", "repro", "--quiet", "prepare"]).returncode:
+        raise UserError("the data could not be prepared")
+    settings = params.load()
+    datasets = Prepared.read(PREPARED, settings.data.embed)
+    plans = {study: runs for study in STUDIES if (runs := own_runs(study, settings, datasets))}
+    return Order(settings, datasets.about, shipping.user_files(settings.codes().values()), plans)
+
+
+def _submit(client: Any, order: Order) -> str:
     job = f"infosweep-{uuid.uuid4().hex[:12]}"
     with tempfile.TemporaryDirectory() as name:
-        upload = Path(name)
-        settings = params.load()
-        shipping.copy_code(upload, shipping.user_files(settings.codes().values()))
-        (upload / PLANS).mkdir()
-        for study in STUDIES:
-            if runs := own_runs(study, settings, Prepared.read(PREPARED, settings.data.embed)):
-                (upload / PLANS / study).write_bytes(shipping.sent(runs))
+        upload, large = Path(name, "job"), Path(name, "large")
+        shipping.copy_code(upload, order.files)
         shutil.copy("params.yaml", upload)
         shutil.copytree("stages", upload / "stages")
-        (upload / PREPARED).mkdir(parents=True)
-        for path in prepared:
-            shutil.copy(path, upload / path)
+        write_json(upload / PREPARED / "about.json", order.about)
+
+        files = {PREPARED / f"{dataset}.npz": PREPARED / f"{dataset}.npz" for dataset in order.about["datasets"]}
+        large.mkdir()
+        for study, runs in order.plans.items():  # which hold the user's modules, and so may be as large as data
+            (large / study).write_bytes(shipping.sent(runs))
+            files[PLANS / study] = large / study
+        derivable = [] if order.about["own"] else [PREPARED / f"{dataset}.npz" for dataset in GENERATED]
+        write_json(upload / STOCKED, send_files(client, files, derivable, order.settings.data.seed))
         client.submit_job(
-            entrypoint=f"python -m pipeline.workspace.job {job}", submission_id=job, runtime_env={"working_dir": name}
+            entrypoint=f"python -m pipeline.workspace.job {job}",
+            submission_id=job,
+            runtime_env={"working_dir": str(upload)},
         )
     return job
+
+
+def _followed(client: Any, job: str) -> bool:
+    """To its end, unless the user leaves."""
+    try:
+        asyncio.run(_follow(client, job))
+        while not client.get_job_status(job).is_terminal():  # a log's stream may break before its job ends
+            time.sleep(2)
+    except KeyboardInterrupt:
+        return False
+    return True
 
 
 async def _follow(client: Any, job: str) -> None:
@@ -114,9 +165,10 @@ async def _follow(client: Any, job: str) -> None:
         print(text, end="", flush=True)
 
 
-def _fetch(client: Any, node: str, job: str) -> None:
+def _fetch(client: Any, job: str, is_current: bool) -> None:
+    """Its runs are right under their keys, whatever has changed since. Its tables and PDF need not be."""
     # Ray's own get_log wants the cluster's internal address, which a laptop cannot reach.
-    query = {"node_id": node, "filename": f"{job}.tar", "lines": -1}
+    query = {"node_id": client.get_job_info(job).driver_node_id, "filename": f"{job}.tar", "lines": -1}
     response = client._do_request("GET", "/api/v0/logs/file", params=query, stream=True)
     response.raise_for_status()
     with tempfile.TemporaryFile() as file, drafting() as draft:
@@ -128,5 +180,7 @@ def _fetch(client: Any, node: str, job: str) -> None:
             for path in (draft / store.folder.relative_to(home())).glob("*"):
                 store.put(path.stem, path.read_bytes())
                 path.unlink()
+        if not is_current:
+            return
         publish(draft, *STUDIES, "report")
     delivery.send_report()
