@@ -79,3 +79,20 @@ def test_quantised_weights_get_their_scale_or_are_left_out(tmp_path):
     layers, left_out = loaded(tmp_path, tensors)
     torch.testing.assert_close(layers, dict.fromkeys(["rows", "bnb"], codes * scales[:, None]))
     assert {name.partition(".")[0] for name in left_out} == {"bare", "norm", "packed", "shifted", "table"}
+
+
+@pytest.mark.parametrize(
+    "shapes, left_out",
+    [
+        ({"encoder.weight": (50, 8), "decoder.weight": (50, 8), "decoder.bias": (50,)}, ["encoder.weight"]),
+        (
+            {"encoder.weight": (50, 8), "rnn.weight_ih_l0": (24, 8), "out.weight": (50, 6)},
+            ["encoder.weight", "rnn.weight_ih_l0"],
+        ),
+        ({"qkv.weight": (24, 8), "ensemble.0.weight": (8, 8), "unembed.weight": (50, 8)}, []),
+        ({"0.weight": (5, 4), "2.weight": (5, 5), "4.weight": (3, 5)}, []),
+    ],
+)
+def test_embeddings_are_told_from_layers_without_bias(tmp_path, shapes, left_out):
+    assert loaded(tmp_path, {name: torch.ones(shape) for name, shape in shapes.items()})[1] == left_out
+    assert len(list(load_layers(tmp_path / "weights.pt", ["encoder"])[0].children())) >= 2

@@ -175,6 +175,65 @@ def test_hugging_face_models():
     assert list(plain["activation"]) == [*["none"] * 4, "gelu", "none", "tanh"]
     assert list(masked["ei_parts"]) == pytest.approx(list(plain["ei_parts"]), rel=1e-3, abs=1e-4)
 
+    # Its positions come first inside, and its attention is an einsum.
+    xlnet = seeded(
+        lambda: transformers.XLNetModel(
+            transformers.XLNetConfig(vocab_size=30, d_model=8, n_layer=1, n_head=2, d_inner=8)
+        ),
+        1.0,
+    )
+    padded["attention_mask"][:8, 5:] = 0
+    plain, masked = (measure_model(xlnet, example, **QUICK) for example in (iter([ids[:8, :5], ids[8:]]), padded))
+    pd.testing.assert_frame_equal(plain[MEASURES], masked[MEASURES], rtol=1e-3, atol=1e-3)
+    assert "no plain product" in masked.set_index("layer").loc["layer.0.rel_attn.q", "missing"]
+
+
+class Scaled(nn.Module):
+    def __init__(self, after):
+        super().__init__()
+        self.weight, self.after = nn.Parameter(normal(0, 3, 4)), after
+
+    def forward(self, x):
+        return self.after(x @ self.weight.T)
+
+
+@pytest.mark.parametrize(
+    "after, activation, scale, shift",
+    [
+        (lambda z: (z * 1.1).sigmoid(), "sigmoid", 1.1, 0),
+        (lambda z: (z / 4 - torch.ones(3)).relu(), "relu", 0.25, -1),
+        (lambda z: z.clamp(min=0), "relu", 1, 0),
+    ],
+)
+def test_constants_are_folded_also_in_inference_mode(after, activation, scale, shift):
+    x = normal(1, 200, 4)
+    with torch.inference_mode():
+        row = measure_model(Scaled(after), [x], **QUICK).iloc[0]
+    twin = measure(linear(scale * normal(0, 3, 4), [shift] * 3), activation, example=x, **QUICK)
+    assert (row["activation"], row["ei_parts"]) == (activation, pytest.approx(twin.ei_parts, rel=1e-4))
+
+
+def test_a_logging_hook_a_named_activation_and_a_prelu_change_nothing():
+    def ei(activation, *arguments, hook=False, **options):
+        model = seeded(lambda: nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), activation, nn.Linear(3, 1)), 1.0)
+        model[1].running_mean += 0.5
+        if hook:
+            model[0].register_forward_hook(lambda module, inputs, output: print(output.detach().abs().mean()))
+        return measure_model(model, normal(0, 200, 4), *arguments, layers="0", **options, **QUICK)["ei_parts"][0]
+
+    assert ei(nn.ReLU()) == ei(nn.ReLU(), hook=True) == ei(nn.ReLU(), "relu")
+    ranges = {"out_range": (-2, 2)}
+    assert ei(nn.PReLU(init=0.9), **ranges) == pytest.approx(ei(nn.LeakyReLU(0.9), **ranges), abs=0.02)
+    with pytest.raises(UserError, match="out_range names 'first'"):
+        ei(nn.ReLU(), out_range={"first": (0, 1)})
+
+
+@pytest.mark.parametrize("make, shape", [(lambda: nn.Linear(24, 24), (24,)), (lambda: nn.Conv1d(8, 24, 3), (8, 5))])
+def test_a_layer_with_a_normed_weight_is_affine(make, shape):
+    layers, x = (seeded(make), nn.utils.parametrizations.weight_norm(seeded(make))), normal(0, 100, *shape)
+    plain, normed = (measure(layer, "relu", example=x, **QUICK) for layer in layers)
+    assert normed.method == "volumes" and normed.ei == pytest.approx(plain.ei, rel=1e-3)
+
 
 def test_other_activations_are_named_and_measured():
     kinds = [nn.ReLU6(), nn.Hardswish(), nn.PReLU(), nn.ELU(), nn.Softmax(1)]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
 from pipeline.ei.measurement import FURTHER_COLUMNS
 from pipeline.ei.model import NAMED_COLUMNS, measure_model, remarks_on
@@ -30,6 +31,10 @@ def run(
         raise UserError(f"{name} is no file of weights. A pretrained model needs --data, which sets its units' ranges")
     pdf = pdf or (Path("ei.pdf") if data else None)
     _check_outputs(csv, pdf)
+    try:
+        torch.empty(0, device=options["device"])
+    except (AssertionError, RuntimeError) as error:  # a build without CUDA asserts
+        raise UserError(f"--device {options['device']}: {error}") from None
 
     if data:
         from pipeline.ei.pretrained import model_on
@@ -38,7 +43,7 @@ def run(
         table = measure_model(model.to(options["device"]), batches, **options)
         _print(table, PRINTED)
     else:
-        model, left_out = load_layers(Path(name))
+        model, left_out = load_layers(Path(name), options["layers"] or ())
         table = measure_model(model, None, options.pop("activation") or "sigmoid", **options)
         about = "A file of weights records no ranges, so all units of a layer share one."
         _print(table, (*PRINTED, "in_range", "out_range"))

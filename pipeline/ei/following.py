@@ -7,17 +7,31 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.ei.recording import Call
-from pipeline.ei.trace import ACTIVATION_TYPES, TRANSPARENT, Step
+from pipeline.ei.trace import ACTIVATION_TYPES, FEEDS, TRANSPARENT, Step
 
 RESHAPES = (*TRANSPARENT, "transpose", "permute", "t", "to", "type", "float", "clone")
 SUMS, PRODUCTS = ("add", "iadd", "radd"), ("mul", "imul", "rmul")
 ELEMENTWISE = (
-    *(*SUMS, *PRODUCTS, "sub", "rsub", "div", "truediv", "rdiv", "rtruediv", "neg", "pow", "square", "clamp"),
+    *(
+        *SUMS,
+        *PRODUCTS,
+        "sub",
+        "rsub",
+        "div",
+        "truediv",
+        "rdiv",
+        "rtruediv",
+        "neg",
+        "pow",
+        "square",
+        "clamp",
+        "clampmin",
+    ),
     *("exp", "erf", "tanh", "sigmoid", "softplus", "relu", "relu6", "hardtanh", "to", "float"),
 )
 # What an activation that is written out as a formula may be.
 FORMULAS = (nn.ReLU(), nn.GELU(), nn.SiLU(), nn.Mish(), nn.Hardswish(), nn.Sigmoid(), nn.Tanh())
-ALIKE = 0.03  # the usual approximations of GELU lie within this
+LIKE_GELU = 0.03  # its usual approximations lie within this
 
 
 def follow(call: Call, step: Step, unit_axis: int | None) -> Step:
@@ -32,18 +46,20 @@ def follow(call: Call, step: Step, unit_axis: int | None) -> Step:
             return follow(user, step, None)
         if user.name == "batchnorm" and (folded := _with_batch_norm(user, step)):
             return follow(user, folded, unit_axis)
-        if unit_axis and (folded := _with_constant(user, step, unit_axis)):
+        if folded := _with_constant(user, step, unit_axis):
             return follow(user, folded, unit_axis)
         if activation := _named_activation(user):
             return replace(step, activation=activation)
     feeds = ", ".join(dict.fromkeys(user.name for user in call.users))
-    return replace(step, note="; ".join(filter(None, [step.note, f"no activation follows directly: it feeds {feeds}"])))
+    return replace(step, note="; ".join(filter(None, [step.note, f"{FEEDS} {feeds}"])))
 
 
 def _named_activation(call: Call) -> nn.Module | None:
     options = {key: value for key, value in call.kwargs.items() if key not in ("input", "_stacklevel", "dtype")}
-    if call.name == "prelu":
-        return nn.PReLU()  # whose slopes do not matter, as it is binned from 0 upward
+    if call.name == "prelu" and len(call.sources) == 1:
+        slopes = nn.PReLU(call.argument(1, "weight").numel())
+        slopes.weight = nn.Parameter(call.argument(1, "weight").float())
+        return slopes
     if call.name not in ACTIVATION_TYPES or not _are_plain([*call.args[1:], *options.values()]):
         return None
     activation = ACTIVATION_TYPES[call.name](*call.args[1 : 2 if "softmax" in call.name else None], **options)
@@ -53,7 +69,7 @@ def _named_activation(call: Call) -> nn.Module | None:
 
 def _formula_after(call: Call) -> nn.Module | None:
     """Replays, on a grid, the operations that read this call's result alone, until they make an activation."""
-    grid = torch.linspace(-6, 6, 121)
+    grid = torch.linspace(-8, 8, 161)
     values = {call: grid}
     steps_to = {call: {call}}
 
@@ -70,9 +86,9 @@ def _formula_after(call: Call) -> nn.Module | None:
         values[end] = end.function(*map(value_of, end.args), **keywords).to(grid)
         steps = steps_to[end] = {end}.union(*(steps_to[source] for source in end.sources))
         is_sole_way = all(steps.issuperset(step.users) for step in steps - {end})
-        if is_sole_way and len(steps) > 2:
+        if is_sole_way:
             for formula in FORMULAS:
-                if torch.allclose(formula(grid), values[end], 0, ALIKE):
+                if torch.allclose(formula(grid), values[end], 0, LIKE_GELU if isinstance(formula, nn.GELU) else 1e-4):
                     return formula
     return None
 
@@ -91,18 +107,23 @@ def _with_batch_norm(norm: Call, step: Step) -> Step | None:
     return replace(_mapped(step, scale, (0 if shift is None else shift) - mean * scale), note="with its batch norm")
 
 
-def _with_constant(call: Call, step: Step, unit_axis: int) -> Step | None:
-    """Such as a bias that is added apart, or a frozen batch norm."""
-    units = len(step.layer.get_parameter("bias"))
-    constant = next((item for item in call.args if isinstance(item, Tensor)), None)
-    if call.name not in (*SUMS, *PRODUCTS) or call.kwargs or constant is None or constant.ndim < unit_axis:
+def _with_constant(call: Call, step: Step, unit_axis: int | None) -> Step | None:
+    """One number, or one for each unit: such as a bias that is added apart, or a frozen batch norm."""
+    bias = step.layer.get_parameter("bias")
+    constants = [item for item in call.args if not isinstance(item, Call)]
+    is_linear = call.name in (*SUMS, *PRODUCTS) or (
+        call.name in ("sub", "div", "truediv") and isinstance(call.args[0], Call)
+    )
+    if not is_linear or call.kwargs or len(constants) != 1:
         return None
-    if not constant.numel() == constant.shape[-unit_axis] == units:
+    constant = torch.as_tensor(constants[0]).to(bias)
+    by_unit = unit_axis and constant.ndim >= unit_axis and constant.numel() == constant.shape[-unit_axis] == len(bias)
+    if not (by_unit or constant.numel() == 1):
         return None
-    constant = constant.flatten().float()
-    if call.name in SUMS:
-        return _mapped(step, torch.ones_like(constant), constant)
-    return _mapped(step, constant, torch.zeros_like(constant))
+    constant = constant.flatten().expand_as(bias)
+    if call.name in (*SUMS, "sub"):
+        return _mapped(step, torch.ones_like(bias), -constant if call.name == "sub" else constant)
+    return _mapped(step, constant if call.name in PRODUCTS else 1 / constant, torch.zeros_like(bias))
 
 
 def _mapped(step: Step, scale: Tensor, shift: Tensor) -> Step:

@@ -6,12 +6,32 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pipeline.ei.channel import CONVOLUTIONS, frozen_copy
+
 
 def linear(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
     layer = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
     layer.weight = nn.Parameter(weight)
     if bias is not None:
         layer.bias = nn.Parameter(bias)
+    return layer
+
+
+def plain(layer: Any) -> Any:
+    """A subclass that computes what its base does, as one with a normed weight does, becomes that base."""
+    kinds: tuple[Any, ...] = (nn.Linear, *CONVOLUTIONS)
+    for kind in kinds:
+        if isinstance(layer, kind) and type(layer) is not kind and type(layer).forward is kind.forward:
+            layer = frozen_copy(layer)
+            weights = linear(layer.weight.flatten(1), layer.bias)
+            if kind is nn.Linear:
+                return weights
+            options = {
+                name: getattr(layer, name) for name in ("stride", "padding", "dilation", "groups", "padding_mode")
+            }
+            twin = kind(layer.in_channels, layer.out_channels, layer.kernel_size, **options, device="meta")
+            twin.weight, twin.bias = nn.Parameter(layer.weight), weights.bias
+            return twin
     return layer
 
 

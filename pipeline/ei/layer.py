@@ -13,7 +13,7 @@ from pipeline.ei import averaged, cautions, exact
 from pipeline.ei.bins import MAX_BINS, Activation, OutputBins, Range, activation_module, thresholds
 from pipeline.ei.channel import CELLS, CONVOLUTIONS, Channel, only_inputs, only_outputs, open_channel
 from pipeline.ei.counting import counted_edges
-from pipeline.ei.kernels import as_weight, with_shuffled_weights
+from pipeline.ei.kernels import as_weight, plain, with_shuffled_weights
 from pipeline.ei.measurement import Measurement
 from pipeline.ei.moments import Seen
 from pipeline.ei.nested import Precision
@@ -67,6 +67,7 @@ def measure(
     in_bins, out_bins = (bins if count is None else count for count in (in_bins, out_bins))
     precision = Precision(tolerance, relative_tolerance, max_samples)
     check(layer, in_bins, out_bins, overflow, precision)
+    layer = plain(layer)
     device = torch.device(device or next(layer.parameters(), torch.empty(0)).device)
     after, is_whole = _activation(layer, activation), inputs is None and outputs is None
 

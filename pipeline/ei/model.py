@@ -1,6 +1,7 @@
 """Effective information of every layer of a model."""
 
 import math
+import re
 import sys
 import time
 from collections import defaultdict
@@ -19,16 +20,19 @@ from pipeline.ei.counting import TooManyEdges
 from pipeline.ei.layer import measure
 from pipeline.ei.measurement import COLUMNS, FURTHER_COLUMNS
 from pipeline.ei.ranges import NoRange, is_affine
-from pipeline.ei.running import steps_on
-from pipeline.ei.trace import MEASURED, Step, traced_steps
+from pipeline.ei.running import layer_name, steps_on
+from pipeline.ei.trace import FEEDS, MEASURED, Step, traced_steps
 from pipeline.errors import UserError
 
 NAMED_COLUMNS = ("layer", "activation", *COLUMNS, "in_range", "out_range", "note")
 NOT_MEASURED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d, nn.Bilinear)
+NO_LAYERS = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RNNBase)  # or none that is a single weight
+POSITIONS = re.compile(r"(pos|emb|token)[^.]*$")  # weights that are added, not multiplied
 QUIET_SECONDS = 2
 NAMED = 3  # layers, beside a remark
 
 
+@torch.inference_mode(False)  # in which a view would not know its weight
 @torch.no_grad()
 def measure_model(
     model: nn.Module,
@@ -56,12 +60,16 @@ def measure_model(
     """
     if not isinstance(model, nn.Module):
         raise UserError(f"the model must be a torch module, not a {type(model).__name__}")
+    if any(isinstance(part, torch.jit.ScriptModule) for part in model.modules()):
+        raise UserError("a TorchScript module does not show its layers: measure the module that it was made from")
     started, model = time.monotonic(), frozen_copy(model)
     steps = _steps(model, example, activation)
     unreached = _unreached(model, steps)
     if not steps and not unreached:
         raise UserError("the model has no linear, convolutional or recurrent layer")
     chosen = _chosen([*steps, *unreached], layers)
+    if isinstance(out_range, Mapping) and (unknown := out_range.keys() - steps.keys() - unreached.keys()):
+        raise UserError(f"out_range names {min(map(repr, unknown))}, and the model has: {', '.join(steps)}")
 
     rows: list[dict[str, Any]] = []
     for name, step in steps.items():
@@ -98,10 +106,14 @@ def _steps(model: nn.Module, example: Any, activation: Activation) -> dict[str, 
         }
     else:
         with torch.random.fork_rng({weight.device for weight in model.parameters() if weight.is_cuda}):
-            steps = steps_on(model, example if isinstance(example, Iterator) else [example], follows=activation is None)
+            steps = steps_on(model, example if isinstance(example, Iterator) else [example])
     if activation is None:
         return steps
-    return {name: replace(step, activation=activation_module(activation)) for name, step in steps.items()}
+    given = activation_module(activation)
+    return {
+        name: replace(step, activation=given, note=(step.note or "").partition(FEEDS)[0].rstrip("; "))
+        for name, step in steps.items()
+    }
 
 
 def _unreached(model: nn.Module, steps: Mapping[str, Step]) -> dict[str, str]:
@@ -115,6 +127,13 @@ def _unreached(model: nn.Module, steps: Mapping[str, Step]) -> dict[str, str]:
                 reasons[name] = "not reached: give an example that it reads, or measure its cell"
         elif isinstance(layer, MEASURED) and name not in steps:
             reasons[name] = "not reached in the forward pass: measure it alone"
+    kinds = (*MEASURED, *NOT_MEASURED, *NO_LAYERS)
+    known = {name for name, part in model.named_modules() if isinstance(part, kinds)} | steps.keys()
+    for name, weight in model.named_parameters():
+        holders = {name.rsplit(".", depth)[0] for depth in range(1, name.count(".") + 1)} | {""}
+        is_covered = holders & known or layer_name(name) in steps or POSITIONS.search(name)
+        if sum(size > 1 for size in weight.shape) > 1 and not is_covered:
+            reasons[name] = "it enters no plain product with what follows from the example: measure it as a Linear"
     return reasons
 
 

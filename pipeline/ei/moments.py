@@ -48,12 +48,9 @@ class Seen:
         return Seen(self.inputs + other.inputs, self.outputs + other.outputs)
 
 
-def seen_by_linear(x: Tensor, y: Tensor, real: Tensor | None = None) -> Seen:
-    """It is the same layer at every position of a sequence. `real` marks the positions that are no padding."""
-    x, y = x.reshape(-1, x.shape[-1]), y.reshape(-1, y.shape[-1])
-    if real is not None and real.numel() == len(x) == len(y):
-        x, y = x[real.flatten()], y[real.flatten()]
-    return Seen(Moments.of(x), Moments.of(y))
+def seen_by_linear(x: Tensor, y: Tensor) -> Seen:
+    """It is the same layer at every position of a sequence."""
+    return Seen(Moments.of(x.reshape(-1, x.shape[-1])), Moments.of(y.reshape(-1, y.shape[-1])))
 
 
 def seen_by_convolution(layer: Any, x: Tensor, y: Tensor) -> Seen:

@@ -1,6 +1,6 @@
 """Records the torch functions that a model calls on an example, and on all that follows from it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,6 +56,18 @@ class Recorder(TorchFunctionMode):
             self.observe(call, Call(name, func, args, kwargs), result)
         return result
 
+    def drop_side_uses(self, output: Any) -> None:
+        """Such as those of a hook that logs: of a result that leads to the output, only such uses count."""
+        calls: list[Call] = []
+        each_tensor(output, lambda tensor: calls.extend(filter(None, [self.makers.get(tensor)])))
+        reached = set(calls)
+        while calls:
+            fresh = set(calls.pop().sources) - reached
+            reached |= fresh
+            calls += fresh
+        for call in reached:
+            call.users = [user for user in call.users if user in reached]
+
     def _made(self, result: Any, call: Call) -> bool:
         tensors: list[Tensor] = []
         each_tensor(result, tensors.append)
@@ -89,7 +101,7 @@ def as_arguments(example: Any, model: nn.Module) -> tuple[tuple, dict[str, Any]]
 
     if isinstance(example, Mapping):
         return (), {name: one(value) for name, value in example.items()}
-    if isinstance(example, tuple):
+    if isinstance(example, tuple) or (isinstance(example, list) and any(isinstance(x, Tensor) for x in example)):
         return tuple(map(one, example)), {}
     try:
         return (placed(torch.as_tensor(example)),), {}
@@ -98,3 +110,21 @@ def as_arguments(example: Any, model: nn.Module) -> tuple[tuple, dict[str, Any]]
         raise UserError(
             f"the example must be a tensor or an array, or a tuple or dict of inputs, not this {kind}"
         ) from None
+
+
+def without_padding(inputs: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Hugging Face's padded texts, as a batch for each length. Inside a model, no rule tells padding from tokens."""
+    mask, tokens = inputs.get("attention_mask"), inputs.get("input_ids", inputs.get("inputs_embeds"))
+    if not (isinstance(mask, Tensor) and isinstance(tokens, Tensor) and mask.shape == tokens.shape[:2]):
+        yield inputs
+        return
+
+    def taken(name: str, value: Any, real: Tensor) -> Any:
+        if not isinstance(value, Tensor) or value.shape[:1] != mask.shape[:1]:
+            return value
+        rows = value[((mask != 0) == real).all(1)]
+        return rows[:, real] if value.shape[:2] == mask.shape and not name.startswith("decoder") else rows
+
+    for real in (mask != 0).unique(dim=0):
+        if real.any():
+            yield {name: taken(name, value, real) for name, value in inputs.items()}

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pipeline.ei.bins import activation_name
 from pipeline.ei.following import follow
 from pipeline.ei.moments import Seen, seen_by_convolution, seen_by_linear
-from pipeline.ei.recording import Call, Recorder, as_arguments
+from pipeline.ei.recording import Call, Recorder, as_arguments, without_padding
 from pipeline.ei.trace import Step
 
 CONVOLUTIONS: dict[str, Any] = {"conv1d": nn.Conv1d, "conv2d": nn.Conv2d, "conv3d": nn.Conv3d}
@@ -26,6 +26,10 @@ PRODUCTS = {
 }
 
 
+def layer_name(weight_name: str) -> str:
+    return weight_name.removesuffix("weight").rstrip("._")
+
+
 @dataclass
 class _Found:
     step: Step
@@ -37,7 +41,6 @@ class _Finder:
         self.found: dict[str, _Found] = {}
         self.running: list[tuple[str, nn.Module]] = []
         self.names = {id(weight): name for name, weight in model.named_parameters()}
-        self.real: Tensor | None = None
 
     def enter(self, name: str, module: nn.Module, *_: Any) -> None:
         self.running.append((name, module))
@@ -46,7 +49,7 @@ class _Finder:
         name, _ = self.running.pop()
         if isinstance(module, nn.RNNBase | nn.RNNCellBase):
             x, y = args[0] if args else kwargs["input"], result[0] if isinstance(result, tuple) else result
-            for own_name, step in _cells(name, module, seen_by_linear(x.data, y.data, self.real)):
+            for own_name, step in _cells(name, module, seen_by_linear(x.data, y.data)):
                 self._add(own_name, _Found(step))
 
     def observe(self, call: Call, real: Call, result: Any) -> None:
@@ -64,7 +67,7 @@ class _Finder:
         elif weight.ndim == 2 and (name is not None or call.name == "linear"):  # any other product is with a constant
             weight = weight if call.name == "linear" else weight.T
             layer = _with_weights(nn.Linear(weight.shape[1], len(weight), device="meta"), weight, bias)
-            seen = seen_by_linear(x, result, self.real)
+            seen = seen_by_linear(x, result)
         else:
             return
         name = self._unique(self.running[-1][0] if name is None else name, layer)
@@ -76,7 +79,7 @@ class _Finder:
         prefix, module = self.running[-1]
         own = (name for name, known in module.named_parameters(prefix, recurse=False) if known is whole)
         name = next(own, self.names.get(id(whole)))
-        return None if name is None else name.removesuffix("weight").rstrip("._")
+        return None if name is None else layer_name(name)
 
     def _unique(self, name: str, layer: Any) -> str:
         """Parts of one weight may serve as several layers, as in attention over another sequence."""
@@ -93,7 +96,7 @@ class _Finder:
 
 
 @torch.no_grad()
-def steps_on(model: nn.Module, batches: Iterable[Any], follows: bool = True) -> dict[str, Step]:
+def steps_on(model: nn.Module, batches: Iterable[Any]) -> dict[str, Step]:
     """By name, in the order of the forward pass. A layer that runs twice counts once. The model is in eval mode."""
     finder = _Finder(model)
     with ExitStack() as hooks:
@@ -102,13 +105,14 @@ def steps_on(model: nn.Module, batches: Iterable[Any], follows: bool = True) -> 
             hooks.enter_context(module.register_forward_hook(finder.leave, with_kwargs=True))
         for example in batches:
             args, kwargs = as_arguments(example, model)
-            finder.real = _real_positions(kwargs)
-            with Recorder((args, kwargs), finder.observe):
-                model(*args, **kwargs)
+            for keywords in without_padding(kwargs):
+                with Recorder((args, keywords), finder.observe) as recorder:
+                    output = model(*args, **keywords)
+                recorder.drop_side_uses(output)
     steps = {}
     for name, found in finder.found.items():
         steps[name] = found.step
-        if found.call and follows:
+        if found.call:
             steps[name] = follow(found.call, found.step, found.step.layer.get_parameter("weight").ndim - 1)
     return steps
 
@@ -125,11 +129,6 @@ def layers_of(model: nn.Module, example: Tensor) -> list[dict[str, Any]]:
             inputs, outputs = layer.weight[0].numel() * getattr(layer, "groups", 1), len(layer.weight)
         rows.append({"name": name, "follows": follows, "inputs": inputs, "outputs": outputs})
     return rows
-
-
-def _real_positions(inputs: dict[str, Any]) -> Tensor | None:
-    mask = inputs.get("attention_mask")
-    return mask != 0 if isinstance(mask, Tensor) and mask.ndim == 2 else None
 
 
 def _convolution(call: Call, weight: Tensor) -> nn.Module:

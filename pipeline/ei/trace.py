@@ -12,6 +12,7 @@ from pipeline.ei.moments import Seen
 from pipeline.errors import UserError
 
 MEASURED = (nn.Linear, *CONVOLUTIONS, *CELLS)
+FEEDS = "no activation follows directly: it feeds"
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 TRANSPARENT = ("dropout", "identity", "flatten", "unflatten", "view", "reshape", "contiguous", "squeeze", "unsqueeze")
 ACTIVATION_TYPES = {
@@ -62,7 +63,7 @@ def traced_steps(model: nn.Module) -> dict[str, Step]:
             if name in ACTIVATION_TYPES and not any(isinstance(a, fx.Node) for a in users[0].args[1:]):
                 options = {key: value for key, value in users[0].kwargs.items() if key not in ("_stacklevel", "dtype")}
                 return Step(layer, after or ACTIVATION_TYPES[name](*users[0].args[1:], **options), note)
-        return Step(layer, nn.Identity(), f"no activation follows directly: it feeds {', '.join(map(name_of, users))}")
+        return Step(layer, nn.Identity(), f"{FEEDS} {', '.join(map(name_of, users))}")
 
     layers = {node: layer for node in graph.nodes if isinstance(layer := module(node), MEASURED)}
     return {str(node.target): follow(node, layer, None) for node, layer in layers.items()}

@@ -56,7 +56,7 @@ class Tracker:
         """Measures now, as at the end of training. Once the model has diverged, each row's `missing` says so."""
         if taken := figures.keys() & {"step", *NAMED_COLUMNS, *FURTHER_COLUMNS}:
             raise UserError(f"the table has a column {min(taken)} of its own: give that figure another name")
-        numbers = {name: torch.as_tensor(value).item() for name, value in figures.items()}
+        numbers = {name: torch.as_tensor(value).item() for name, value in figures.items() if value is not None}
         if self._tables and not all(weight.isfinite().all() for weight in self.model.parameters()):
             table = self._tables[0][["layer", "activation"]].assign(missing="the weights are not finite")
         else:

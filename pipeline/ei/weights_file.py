@@ -3,6 +3,7 @@
 import pickle
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,10 @@ from torch import Tensor, nn
 from pipeline.ei.kernels import linear
 from pipeline.errors import UserError
 
-EMBEDDING = re.compile(r"emb|relative_attention_bias|codebook|(^|\.)(wte|wpe|shared|lut|tok|pos|tokens?|positions?)$")
+EMBEDDING = re.compile(
+    r"(?<![a-z])emb|relative_attention_bias|codebook|(^|\.)(wte|wpe|shared|lut|tok|pos|tokens?|positions?)$"
+)
+PROJECTION = re.compile(r"(^|[._])(w?[qkv]+|query|key|value|gate|up|proj|w\d|attn|head|unembed)(_|$)")
 GPT2 = re.compile(r"(^|\.)(c_attn|q_attn|c_fc|c_proj)$")  # whose Conv1D keeps (inputs, outputs)
 SCALES = {"weight_scale": 1, "SCB": 1 / 127}  # beside 8-bit weights, as compressed-tensors and bitsandbytes name them
 BESIDE_WEIGHTS = {"weight", "bias", "weight_format", "input_scale", *SCALES}
@@ -22,8 +26,11 @@ class _LeftOut(Exception):
     """The message says why."""
 
 
-def load_layers(path: Path) -> tuple[nn.Module, dict[str, list[str]]]:
-    """The linear layers in a safetensors file or a weights-only state dict, and the weights left out, by the reason."""
+def load_layers(path: Path, named: Collection[str] = ()) -> tuple[nn.Module, dict[str, list[str]]]:
+    """The linear layers in a safetensors file or a weights-only state dict, and the weights left out, by the reason.
+
+    A layer that is `named` is never taken for an embedding.
+    """
     entries = _read(path)
     modules: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, value in entries.items():
@@ -43,14 +50,12 @@ def load_layers(path: Path) -> tuple[nn.Module, dict[str, list[str]]]:
                 raise _LeftOut("they are packed by torch's quantisation")
             if key != "weight" or getattr(entries[name], "ndim", 0) != 2:
                 raise _LeftOut("they are no linear layers (pipeline.ei.measure_model takes convolutions)")
-            if EMBEDDING.search(module.lower()):
-                raise _LeftOut("they look like embeddings")
+            others = [entries[other] for other in names if other != name and isinstance(entries[other], Tensor)]
+            if module not in named and _is_embedding(module, modules[module], others, is_first=name == names[0]):
+                raise _LeftOut("they look like embeddings (--layer NAME measures one anyway)")
             layers[module or key] = _layer(modules[module], is_gpt2 and bool(GPT2.search(module)))
         except _LeftOut as reason:
             left_out[str(reason)].append(name)
-    if table := _unnamed_embedding(layers):
-        left_out["they look like embeddings"].append(f"{table}.weight")
-        del layers[table]
     if not layers:
         reasons = "".join(f" Left out, as {reason}: {', '.join(names)}." for reason, names in left_out.items())
         raise UserError(f"{path} holds no linear layer: a two-dimensional tensor named `weight`.{reasons}")
@@ -111,14 +116,15 @@ def _dequantised(parts: dict[str, Any]) -> Tensor:
     return weight.float() * scales[0].view(-1, 1)
 
 
-def _unnamed_embedding(layers: dict[str, nn.Linear]) -> str | None:
-    """A first layer without bias, whose columns the next one reads and not its rows."""
-    if len(layers) < 2:
-        return None
-    (name, first), (_, second), *_ = layers.items()
-    repeats = first.weight.shape == second.weight.shape  # as a query's and a key's do
+def _is_embedding(name: str, parts: dict[str, Any], others: list[Tensor], is_first: bool) -> bool:
+    """By its name, or as another layer reads its columns and none its rows, while nothing leads into it."""
+    if "bias" in parts or EMBEDDING.search(name.lower()):
+        return "bias" not in parts
+    rows, columns = parts["weight"].shape
+    read, given = ({other.shape[axis] for other in others} for axis in (1, 0))
     return (
-        name
-        if first.bias is None and first.in_features == second.in_features != first.out_features and not repeats
-        else None
+        columns in read
+        and rows not in read
+        and (is_first or columns not in given)
+        and not PROJECTION.search(name.lower())
     )
