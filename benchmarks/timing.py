@@ -9,6 +9,7 @@ import torch
 
 from pipeline.data.prepared import Prepared
 from pipeline.layout import PREPARED
+from pipeline.pack.loop import has_bf16
 from pipeline.run import Run
 from pipeline.sweep.packs import make_packs
 
@@ -34,6 +35,11 @@ def timed(work: Callable[..., T], *arguments: Any, **options: Any) -> tuple[floa
     if DEVICE.type == "cuda":
         torch.cuda.synchronize()
     return time.perf_counter() - start, result
+
+
+def in_our_precision(precision: str) -> torch.autocast:
+    """For a baseline's forward pass."""
+    return torch.autocast(DEVICE.type, torch.bfloat16, enabled=precision == "auto" and has_bf16(DEVICE))
 
 
 def defaults() -> Prepared:

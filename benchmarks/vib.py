@@ -1,4 +1,7 @@
-"""The default β sweep in packs, against a plain PyTorch loop over one model at a time."""
+"""The default β sweep in packs, against a plain PyTorch loop over one model at a time.
+
+That loop has fused Adam and our precision: `python -m benchmarks.vib [fp32]`.
+"""
 
 import copy
 import dataclasses
@@ -9,7 +12,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from benchmarks.timing import DEVICE, defaults, one_core, packed, timed
+from benchmarks.timing import DEVICE, defaults, in_our_precision, one_core, packed, timed
 from pipeline.data.dataset import Dataset
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Seeds
@@ -29,16 +32,20 @@ def plain(data: Dataset, design: Design, member: Member) -> nn.ModuleList:
     for weight in model.parameters():
         nn.init.xavier_uniform_(weight) if weight.ndim == 2 else nn.init.zeros_(weight)
     average = copy.deepcopy(model.to(DEVICE)).requires_grad_(False)
-    optimiser = torch.optim.Adam(model.parameters(), design.learning_rate, (design.momentum, design.second_momentum))
+    betas = (design.momentum, design.second_momentum)
+    optimiser = torch.optim.Adam(model.parameters(), design.learning_rate, betas, fused=True)
+    low = in_our_precision(design.precision)
     x, y = (torch.tensor(data.train.x, device=DEVICE).flatten(1) * 2 - 1, torch.tensor(data.train.y, device=DEVICE))
     epoch = len(x) // design.batch
     for step in range(design.steps):
         if step % epoch == 0:
             order = torch.randperm(len(x), device=DEVICE).split(design.batch)
         rows = order[step % epoch]
-        z, rate = model[1](model[0](x[rows]))
+        with low:
+            z, rate = model[1](model[0](x[rows]))
+            loss = vib_loss(model[2](z), y[rows], rate, member.strength)
         optimiser.zero_grad()
-        vib_loss(model[2](z), y[rows], rate, member.strength).backward()
+        loss.backward()
         optimiser.param_groups[0]["lr"] = design.learning_rate * design.final_rate_share ** (step / design.steps)
         optimiser.step()
         if step % AVERAGE_EVERY == 0:

@@ -1,18 +1,21 @@
 """The default sweeps of three families in packs, against a plain loop over one run at a time.
 
 The plain loop augments whole batches with the same functions, trains the same classifier for I(v;y), and probes with
-the same code. It measures no information on held-out views.
+the same code. It has fused Adam and our precision, and measures no information on held-out views.
+`python -m benchmarks.views [fp32]`
 """
+
+import sys
 
 import pandas as pd
 import torch
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.timing import DEVICE, defaults, one_core, packed, timed
+from benchmarks.timing import DEVICE, defaults, in_our_precision, one_core, packed, timed
 from pipeline.data.dataset import SPLITS, Dataset
 from pipeline.pack.loop import Loop
-from pipeline.settings import Common
+from pipeline.settings import Common, parse
 from pipeline.views import families
 from pipeline.views.plan import plan
 from pipeline.views.probe import probe
@@ -47,15 +50,17 @@ def plain(data: Dataset, design: Design, setting: object, seed: int) -> float:
         torch.arange(design.batch, device=DEVICE),
     )
 
+    low = in_our_precision(design.precision)
     for step in range(design.steps):
         rows = torch.randperm(len(xs[0]), device=DEVICE)[: design.batch]
         pair = views.draw(xs[0][rows], generator)
-        features = [bodies[0](pair[0]).relu(), bodies[-1](pair[1]).relu()]
-        scores = functional.normalize(heads[0](features[0])) @ functional.normalize(heads[-1](features[1])).T
-        loss = functional.cross_entropy(scores / design.temperature, targets)
-        for meter, view, found in zip(meters, pair, features):
-            seen = torch.cat([view.flatten(1), functional.normalize(found.detach())], 1)
-            loss = loss + functional.cross_entropy(meter(seen), labels[0][rows])
+        with low:
+            features = [bodies[0](pair[0]).relu(), bodies[-1](pair[1]).relu()]
+            scores = functional.normalize(heads[0](features[0])) @ functional.normalize(heads[-1](features[1])).T
+            loss = functional.cross_entropy(scores / design.temperature, targets)
+            for meter, view, found in zip(meters, pair, features):
+                seen = torch.cat([view.flatten(1), functional.normalize(found.detach())], 1)
+                loss = loss + functional.cross_entropy(meter(seen), labels[0][rows])
         optimiser.zero_grad()
         loss.backward()
         optimiser.param_groups[0]["lr"] = learning_rate(design, step)
@@ -71,7 +76,8 @@ def main() -> None:
     one_core()
     datasets = defaults()
     rows = []
-    for pack in packed(plan(Settings(), Common(), datasets), lambda run: run.shared.family in FAMILIES):
+    common = parse(Common, {"precision": (sys.argv[1:] or ["auto"])[0]})
+    for pack in packed(plan(Settings(), common, datasets), lambda run: run.shared.family in FAMILIES):
         data, design = datasets[pack[0].dataset], pack[0].shared
         seconds, results = timed(compute, data, pack, Loop(DEVICE))
         rows += [("packs", design.family, seconds / len(pack), result.metrics["probe_accuracy"]) for result in results]

@@ -31,18 +31,18 @@ ON_CPUS = "cluster.gpus_per_pack=0"  # as the nodes' GPUs are pretend
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    yield from served(tmp_path_factory, free_port())
+    yield from served(tmp_path_factory, "fixed")
 
 
 @pytest.fixture
 def autoscaled(tmp_path_factory):
-    yield from served(tmp_path_factory, "", "--pid", "--fork", "--mount-proc")
+    yield from served(tmp_path_factory, "autoscaling", "--pid", "--fork", "--mount-proc")
 
 
-def served(tmp_path_factory, port, *namespaces):
+def served(tmp_path_factory, kind, *namespaces):
     if subprocess.run(["unshare", "--mount", *namespaces, "true"], capture_output=True).returncode:
         pytest.skip("hiding the driver's files from the nodes needs the right to make namespaces")
-    drivers, home = tmp_path_factory.mktemp("drivers"), Workspace(tmp_path_factory.mktemp("nodes"))
+    drivers, home, port = tmp_path_factory.mktemp("drivers"), Workspace(tmp_path_factory.mktemp("nodes")), free_port()
     (home.path / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray would ask cloud metadata addresses
     env = QUIET | {
         "RAY_AUTH_MODE": "token",
@@ -57,7 +57,7 @@ def served(tmp_path_factory, port, *namespaces):
         hide = " && ".join(
             shlex.join(["mount", "-t", "tmpfs", "none", str(folder)]) for folder in (drivers, ROOT / "pipeline")
         )
-        script = f"{hide} && exec python {shlex.quote(str(ROOT / 'tests/serve_cluster.py'))} {port}"
+        script = f"{hide} && exec python {shlex.quote(str(ROOT / 'tests/serve_cluster.py'))} {kind} {port}"
         options = {
             "cwd": home.path,
             "env": home.env | env | {"HOME": str(home.path), "RAY_TMPDIR": logs},
@@ -70,11 +70,7 @@ def served(tmp_path_factory, port, *namespaces):
             assert process.poll() is None, (home.path / "log").read_text()
             nodes = json.loads((home.path / "cluster.json").read_text())
             yield SimpleNamespace(
-                **nodes,
-                drivers=drivers,
-                home=home.path,
-                env=env | {"CUDA_VISIBLE_DEVICES": ""},
-                dashboard=f"http://127.0.0.1:{port}",
+                **nodes, drivers=drivers, env=env | {"CUDA_VISIBLE_DEVICES": ""}, dashboard=f"http://127.0.0.1:{port}"
             )
     for leftover in home.processes():
         leftover.kill()
@@ -132,7 +128,7 @@ def test_a_cuda_error_is_retried_in_a_fresh_process_and_named_if_it_stays(tmp_pa
 def test_a_sweep_grows_a_cluster_from_no_workers_to_three(autoscaled):
     study = Workspace.init(autoscaled.drivers / "grown", *MANY_PACKS, f"cluster.address={autoscaled.address}")
     assert "set cluster.workers" in study.repro("vib", check=False, **autoscaled.env).stderr
-    study.set(cluster__workers=3, cluster__worker={"CPU": 1})
+    study.set(cluster__workers=3, cluster__worker={"CPU": 1}, cluster__wait_seconds=60)
     study.repro("vib", **autoscaled.env)
     study.assert_whole("vib")
     assert study.table("vib/runs")["node"].nunique() == 3
@@ -147,7 +143,7 @@ def test_a_launched_job_returns_its_pdf(cluster):
     first = study.run(*launch, "--detach", **cluster.env).stdout
     output = study.run(*launch, **cluster.env).stdout
     assert first.splitlines()[-1] in output and "vib: 8/8 runs" in output
-    assert "Sending main, small, iris: 0 of" in first and first.count("Sending") == 1
+    assert "Sending main, small, iris, views: 0 of" in first and first.count("Sending") == 1
     assert (study.path / "reports/report.pdf").read_bytes().startswith(b"%PDF") and files_are_whole(study)
     study.assert_whole("vib", "views")
     assert study.repro().stdout.count(" 0 to compute") == 3
@@ -171,6 +167,27 @@ def test_data_larger_than_an_upload_arrives_in_pieces(cluster):
     study = Workspace.init(cluster.drivers / "large", *settings, options=("--data", data))
     output = study.run("infosweep", "launch", "--address", cluster.dashboard, **cluster.env).stdout
     assert output.count("Sending main") == 2 and study.table("vib")["test_error"].item() < 0.3
+
+
+@pytest.mark.long
+@pytest.mark.skipif("INFOSWEEP_MNIST" not in os.environ, reason="INFOSWEEP_MNIST names no folder of MNIST's IDX files")
+def test_the_paper_preset_is_launched_on_full_mnist(cluster):
+    short = ["vib.steps=5", "vib.attacks.steps=1", "vib.attacks.examples=50", "seeds=[0]", ON_CPUS]
+    short += [
+        "views.steps=2",
+        "views.generator_steps=2",
+        "ei.population.steps=5",
+        "ei.manifold.points=5",
+        "ei.tolerance=0.1",
+    ]
+    for network in ("iris", "mnist", "mnist-shallow", "mnist-deep"):
+        short += [f"ei.networks.{network}.steps=200", f"ei.networks.{network}.checkpoints=2"]
+    mnist = f"data.mnist={os.environ['INFOSWEEP_MNIST']}"
+    study = Workspace.init(cluster.drivers / "paper", mnist, *short, options=("--preset", "paper"))
+    output = study.run("infosweep", "launch", "--address", cluster.dashboard, **cluster.env).stdout
+    assert output.count("Sending") == 1 and "coloured" not in output.partition("Job ")[0]
+    assert (study.path / "reports/report.pdf").read_bytes().startswith(b"%PDF")
+    study.assert_whole("vib", "views", "ei")
 
 
 OWN_MODELS = """
