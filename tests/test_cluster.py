@@ -182,6 +182,7 @@ def test_the_paper_preset_is_launched_on_full_mnist(cluster):
     ]
     for network in ("iris", "mnist", "mnist-shallow", "mnist-deep"):
         short += [f"ei.networks.{network}.steps=200", f"ei.networks.{network}.checkpoints=2"]
+    short.append("vib.classical=[linear]")  # boosted trees have no steps to cut, and take a core over ten minutes
     mnist = f"data.mnist={os.environ['INFOSWEEP_MNIST']}"
     study = Workspace.init(cluster.drivers / "paper", mnist, *short, options=("--preset", "paper"))
     output = study.run("infosweep", "launch", "--address", cluster.dashboard, **cluster.env).stdout

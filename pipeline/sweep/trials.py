@@ -51,7 +51,7 @@ def trial(
     torch.set_num_threads(threads)
     if folder not in sys.path:
         sys.path.append(folder)  # of the user's code, where it was not sent
-    where = {"node": ray.get_runtime_context().get_node_id()[:8], "gpus": ",".join(map(str, ray.get_gpu_ids()))}
+    where = {"node": ray.get_runtime_context().get_node_id()[-8:], "gpus": ",".join(map(str, ray.get_gpu_ids()))}
     try:
         check_versions(expected)
         if on_gpu[config["pack"]]:
