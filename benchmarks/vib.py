@@ -77,7 +77,8 @@ def main() -> None:
         members = [run.own for run in pack]
         seconds, model = timed(train, data, design, members, Loop(DEVICE))
         figures, _ = measured(model, data, Seeds([member.seed for member in members], DEVICE), Loop(DEVICE))
-        for member, *errors in zip(members, figures["test_error"].tolist(), figures["test_error_mean_z"].tolist()):
+        means = (figures[name].double().mean(1).tolist() for name in ("test_error", "test_error_mean_z"))
+        for member, *errors in zip(members, *means):
             rows.append(("packs", member.strength, seconds / len(pack), *errors))
             plain_seconds, twin = timed(plain, data, design, member)
             rows.append(("plain", member.strength, plain_seconds, *plain_errors(twin, data)))

@@ -15,7 +15,7 @@ from pipeline.pack.modules import copy_of
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 CELLS = (nn.RNNCell, nn.GRUCell, nn.LSTMCell)
-MAX_MATRIX = 2**26  # entries, of a convolution over all its positions
+MAX_MATRIX = 2**22  # entries, of a convolution over all its positions. Volumes of a larger one take minutes
 
 
 class Unresolved(Exception):
