@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from pipeline.data.prepared import Prepared
-from pipeline.layout import PREPARED, checkpoint_folder, store_folder, study_lock
+from pipeline.layout import PREPARED, checkpoint_folder, home, store_folder, study_lock
 from pipeline.studies import STUDIES
 from pipeline.sweep.on_ray import on_ray
 from pipeline.sweep.shipping import user_files
@@ -21,6 +21,8 @@ from pipeline.workspace.result_files import write_results
 
 
 def run_study(name: str) -> None:
+    # As under DVC. Ray starts in another folder, while the tracking thread looks for the workspace.
+    os.environ["DVC_ROOT"] = str(home())
     settings, study = params.load(), STUDIES[name]
     datasets, runs = Prepared.read(PREPARED, settings.data.embed), None
     if plans := os.environ.get("INFOSWEEP_PLANS"):  # `launch` made them where the user's files are
