@@ -11,8 +11,9 @@ from torch import nn
 from benchmarks.timing import DEVICE, defaults, one_core, timed
 from pipeline.ei import measure
 from pipeline.ei.kernels import linear
-from pipeline.ei.train import Networks
+from pipeline.ei.train import Networks, descend
 from pipeline.files import read_json
+from pipeline.pack.loop import Loop
 from pipeline.pack.random import Batches, Seeds
 
 MEMBERS, STEPS = 32, 2000
@@ -48,8 +49,8 @@ def training() -> None:
         split = defaults()[name].train
         x, targets = (torch.tensor(split.x, device=DEVICE).flatten(1), torch.eye(sizes[-1], device=DEVICE)[split.y])
         seeds = Seeds(range(MEMBERS), DEVICE)
-        descend = Networks(seeds, sizes, "sigmoid").descend
-        ours, _ = timed(descend, x, targets.repeat(MEMBERS, 1, 1), Batches(seeds, len(x), batch), 0, STEPS, 0.01)
+        step = Loop(DEVICE).captured(Networks(seeds, sizes, "sigmoid").stepper(0.01))
+        ours, _ = timed(descend, step, x, targets.repeat(MEMBERS, 1, 1), Batches(seeds, len(x), batch), 0, STEPS)
         theirs = sum(timed(plain, x, targets, sizes, batch)[0] for _ in range(MEMBERS))
         print(
             f"ei: a pack of {MEMBERS} {'-'.join(map(str, sizes))} networks steps in {1e6 * ours / STEPS:.0f} µs, "

@@ -9,7 +9,7 @@ import torch
 
 from pipeline.data.prepared import Prepared
 from pipeline.layout import PREPARED
-from pipeline.pack.loop import has_bf16
+from pipeline.pack.precision import has_bf16
 from pipeline.run import Run
 from pipeline.sweep.packs import make_packs
 

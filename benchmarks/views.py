@@ -6,6 +6,7 @@ the same code. It has fused Adam and our precision, and measures no information 
 """
 
 import sys
+from collections.abc import Callable
 
 import pandas as pd
 import torch
@@ -17,6 +18,7 @@ from pipeline.data.dataset import SPLITS, Dataset
 from pipeline.pack.loop import Loop
 from pipeline.settings import Common, parse
 from pipeline.views import families
+from pipeline.views.chance import Chance
 from pipeline.views.plan import plan
 from pipeline.views.probe import probe
 from pipeline.views.runs import compute
@@ -29,16 +31,20 @@ FAMILIES = ("augment", "patch", "colour")
 def plain(data: Dataset, design: Design, setting: object, seed: int) -> float:
     """The probe's accuracy."""
     torch.manual_seed(seed)
-    generator, family = torch.Generator(DEVICE).manual_seed(seed), families.FAMILIES[design.family]
+    family = families.FAMILIES[design.family]
     xs = [torch.tensor(getattr(data, name).x, device=DEVICE) for name in SPLITS]
     labels = [torch.tensor(getattr(data, name).y, device=DEVICE) for name in SPLITS]
-    views, statistics = family.views(setting, families.Examples(xs[0])), family.statistics(setting, xs[0])
+    views, statistics = family.views([setting], families.Examples(xs[0])), family.statistics(setting, xs[0])
     xs = [family.prepare(x, setting, statistics) for x in xs]
+
+    def viewed(part: Callable, x: torch.Tensor) -> list[torch.Tensor]:
+        uniform, normal = torch.rand(1, len(x), views.uniforms, device=DEVICE), x.new_empty(1, len(x), views.normals)
+        return [view[0] for view in part(x[None], Chance(uniform, normal.normal_() if part is views.draw else normal))]
 
     def mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
         return nn.Sequential(nn.Flatten(), nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
-    sizes = [view[0].numel() for view in views.whole(xs[0][:2], generator)]
+    sizes = [view[0].numel() for view in viewed(views.whole, xs[0][:2])]
     bodies = nn.ModuleList(mlp(size, design.hidden, design.hidden) for size in sizes)
     heads = nn.ModuleList(nn.Linear(design.hidden, design.code) for _ in sizes)
     meters = nn.ModuleList(mlp(size + design.hidden, METER_HIDDEN, len(data.classes)) for size in sizes)
@@ -53,7 +59,7 @@ def plain(data: Dataset, design: Design, setting: object, seed: int) -> float:
     low = in_our_precision(design.precision)
     for step in range(design.steps):
         rows = torch.randperm(len(xs[0]), device=DEVICE)[: design.batch]
-        pair = views.draw(xs[0][rows], generator)
+        pair = viewed(views.draw, xs[0][rows])
         with low:
             features = [bodies[0](pair[0]).relu(), bodies[-1](pair[1]).relu()]
             scores = functional.normalize(heads[0](features[0])) @ functional.normalize(heads[-1](features[1])).T
@@ -67,7 +73,7 @@ def plain(data: Dataset, design: Design, setting: object, seed: int) -> float:
         optimiser.step()
 
     with torch.no_grad():
-        read = [torch.cat([f(v).relu() for f, v in zip(bodies, views.whole(x, generator))], 1)[None] for x in xs]
+        read = [torch.cat([f(v).relu() for f, v in zip(bodies, viewed(views.whole, x))], 1)[None] for x in xs]
     right = [probe(read, [y[None] for y in labels], count)[1] for count in (*design.label_counts, design.labels)]
     return float(right[-1].double().mean())
 

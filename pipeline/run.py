@@ -29,6 +29,7 @@ class Run(Generic[Shared, Own]):
     memory: float = 1e6  # bytes that this member needs
     suits_gpu: bool = True  # not if its operations are so small that launching them would cost more than they do
     starts: tuple[Any, ...] = ()  # the `torch.nn` modules that it begins with, each as a `pack.modules.Start`
+    kin: int = 0  # runs with the same number share some work if they are in one pack
 
 
 @dataclass

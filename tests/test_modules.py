@@ -22,7 +22,7 @@ from pipeline.errors import UserError
 from pipeline.pack.contents import contents
 from pipeline.pack.loop import Loop
 from pipeline.pack.modules import Modules, copy_of, tensors_of
-from pipeline.pack.random import Batches, Seeds, draw_seed, generator
+from pipeline.pack.random import NORMAL, UNIFORM, Batches, Draws, Seeds, draw_seed, generator
 from pipeline.pack.start import starts_of
 from pipeline.run import Finished, Run
 from pipeline.sweep.shipping import sent
@@ -32,6 +32,7 @@ from pipeline.vib.train import train
 from pipeline.views import augment
 from pipeline.views import runs as views_runs
 from pipeline.views import settings as views_settings
+from pipeline.views.chance import Chance
 from pipeline.views.encoders import Encoders
 from pipeline.views.train import learning_rate
 
@@ -137,10 +138,12 @@ def test_a_vib_member_equals_its_module_trained_alone(digits, function):
             rows = Batches(seeds, len(x), 16)[step][0]
             seed_call(member.seed, step + 1)
             features, dropped = body(x[rows]), strength.get("dropout", 0)
-            features = features * (seeds.uniform("dropout0", step, *features.shape)[0] >= dropped) / (1 - dropped)
+            features = (
+                features * (Draws(seeds, UNIFORM, "dropout0", *features.shape)[step][0] >= dropped) / (1 - dropped)
+            )
             mean, raw = model[1](features).chunk(2, 1)
             posterior = torch.distributions.Normal(mean, F.softplus(raw - 5))
-            z = mean + posterior.scale * seeds.normal("z", step, 1, 16, 4)[0, 0] * (member.method == "vib")
+            z = mean + posterior.scale * Draws(seeds, NORMAL, "z", 16, 4)[step][0] * (member.method == "vib")
             rate = torch.distributions.kl_divergence(posterior, torch.distributions.Normal(0, 1)).sum(1).mean()
             optimiser.zero_grad()
             (F.cross_entropy(model[2](z), y[rows]) + strength.get("vib", 0) * rate).backward()
@@ -170,8 +173,10 @@ def test_a_views_member_equals_its_module_trained_alone(digits, function):
     head = linear_twin(Encoders(seeds, "encoder", [()], design, 0, [(body, starts[1].profile.features)]).heads[0], 0)
     optimiser = torch.optim.Adam([*body.parameters(), *head.parameters()])
     for step in range(design.steps):
-        batch, draws, codes = x[Batches(seeds, len(x), 16)[step][0]], generator(1, "train views", step), []
-        for side, view in enumerate([augment.augment(batch, 0.2, draws) for _ in range(2)]):
+        batch, codes = x[Batches(seeds, len(x), 16)[step]], []
+        uniform, normal = Draws(seeds, UNIFORM, "views uniform", 16, 14), Draws(seeds, NORMAL, "views normal", 16, 128)
+        for side, chance in enumerate(Chance(uniform[step], normal[step]).halves()):
+            (view,) = augment.augment(batch, torch.tensor(0.2), chance)
             seed_call(1, 2 * step + side + 1)
             codes.append(F.normalize(head(body(view))))
         optimiser.zero_grad()

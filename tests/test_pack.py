@@ -10,16 +10,17 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
-from pipeline.ei.train import Networks
+from pipeline.ei.train import Networks, descend
 from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop
-from pipeline.pack.random import Batches, Seeds
+from pipeline.pack.random import NORMAL, UNIFORM, Batches, Draws, Seeds
 from pipeline.vib.model import Model
 from pipeline.vib.settings import Design, Member
 from pipeline.vib.train import train
 from pipeline.views import encoders
 from pipeline.views import train as views_train
 from pipeline.views.settings import Design as ViewsDesign
+from pipeline.views.source import Feed
 
 SCHEDULE = {"final_rate_share": 0.1, "momentum": 0.5, "second_momentum": 0.9, "initial_scale": 0.6}
 DESIGN = Design(
@@ -82,10 +83,10 @@ def test_vib_member_equals_plain_torch(digits, index, power, averaging):
     for step in range(DESIGN.steps):
         rows = batches[step][0]
         hidden, dropped = encoder[:2](x[rows]), strength.get("dropout", 0)
-        hidden = hidden * (seeds.uniform("dropout1", step, 32, 24)[0] >= dropped) / (1 - dropped)
+        hidden = hidden * (Draws(seeds, UNIFORM, "dropout1", 32, 24)[step][0] >= dropped) / (1 - dropped)
         mean, raw = encoder[2](hidden).chunk(2, 1)
         posterior = torch.distributions.Normal(mean, F.softplus(raw - 5))
-        logits = decoder(mean + posterior.scale * seeds.normal("z", step, 1, 32, 6)[0, 0] * (member.method == "vib"))
+        logits = decoder(mean + posterior.scale * Draws(seeds, NORMAL, "z", 32, 6)[step][0] * (member.method == "vib"))
         rate = torch.distributions.kl_divergence(posterior, torch.distributions.Normal(0, 1)).sum(1).mean()
         entropy = torch.distributions.Categorical(logits=logits).entropy().mean()
         loss = F.cross_entropy(logits, y[rows], label_smoothing=strength.get("label_smoothing", 0.0))
@@ -119,7 +120,7 @@ def test_ei_member_equals_plain_torch(digits, activation):
     batches = Batches(Seeds([3, 4]), 1200, 10)
     batches.block_steps, batches.epochs = 120, 1
     for start, stop in ((0, 7), (7, 130)):  # across a checkpoint and an epoch
-        packed.descend(x, targets.repeat(2, 1, 1), batches, start, stop, 0.01)
+        descend(packed.stepper(0.01), x, targets.repeat(2, 1, 1), batches, start, stop)
 
     layers = [nn.Linear(*weight.shape[:0:-1], bias=False) for weight in alone.weights]
     for layer, weight in zip(layers, alone.weights):
@@ -147,7 +148,8 @@ def test_views_member_equals_plain_torch():
     meter = views_train.Meter(
         Seeds([5, 6, 7]), [(10,), (10,)], [16, 16], torch.tensor([0.5, 0.5])
     )  # it must change nothing
-    views_train.train(packed, meter, lambda step: (views[step], torch.arange(40).expand(3, -1) % 2), design, Loop())
+    feed = Feed(lambda step: views[step], lambda *pair: (*pair, torch.arange(40).expand(3, -1) % 2))
+    views_train.train(packed, meter, feed, design, Loop())
     optimiser = torch.optim.Adam([*f.parameters(), *g.parameters()])
     for step, (first, second) in enumerate(views[:, :, 1]):
         optimiser.zero_grad()
@@ -164,6 +166,13 @@ def test_an_epoch_repeats_no_row_and_follows_the_seed_alone(rows, size, seed):
     epoch = torch.cat([alone[step][0] for step in range(rows // alone.size)])
     assert len(epoch.unique()) == len(epoch) > rows - alone.size
     assert torch.equal(alone[10**5][0], packed[10**5][1])
+
+
+@given(st.integers(1, 10**5), st.integers(0, 10**6))
+def test_each_step_has_draws_of_its_own_which_follow_the_seed_alone(values, step):
+    alone, packed = (Draws(Seeds(seeds), NORMAL, "z", values) for seeds in ([4], [3, 4, 4]))
+    assert torch.equal(alone[step][0], packed[step][1]) and not torch.equal(*packed[step])
+    assert not any(torch.equal(alone[step], alone[step + later]) for later in (1, alone.block_steps))
 
 
 def test_a_resumed_pack_ends_exactly_as_an_unbroken_one(digits, tmp_path):

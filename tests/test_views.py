@@ -17,12 +17,12 @@ from pipeline.deferred import Code
 from pipeline.errors import UserError
 from pipeline.pack.encoders import CONVOLUTIONAL
 from pipeline.pack.loop import Loop
-from pipeline.pack.random import Seeds, generator
+from pipeline.pack.random import Seeds
 from pipeline.pack.start import starts_of
 from pipeline.run import Finished, Run
 from pipeline.settings import parse
 from pipeline.views import augment, known, plan, probe, runs, saved, scenes, splits
-from pipeline.views.families import FAMILIES
+from pipeline.views.families import FAMILIES, Examples
 from pipeline.views.generator import ViewGenerator
 from pipeline.views.settings import Custom, Design, Families, Member, Settings
 
@@ -63,6 +63,12 @@ def test_every_family_of_the_settings_has_its_record():
 
 def fixed(seed=0):
     return torch.Generator().manual_seed(seed)
+
+
+def drawn(family, x, *settings):
+    """Both views of the same examples, for a member at each setting."""
+    views, seeds = FAMILIES[family].views(settings, Examples(x)), Seeds([0] * len(settings))
+    return views.draw(x.expand(len(settings), *x.shape), views.chance(seeds, "test", 0, len(x)))
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +133,7 @@ def test_the_saved_views_and_encoder_are_those_of_the_run(
     parts = (data.train, data.val.head(80), data.test)
     features, labels = zip(*((torch.tensor(model.encode(p.x))[None], torch.tensor(p.y)[None]) for p in parts))
     assert (probe.probe(features, labels, 100)[1][0].numpy() == result.arrays["outcome/probe_accuracy"]).mean() > 0.99
-    _, second = model.views(data.train.x[:64], seed=generator(0, "train views").initial_seed())
+    _, second = model.views(data.train.x[:64], seed=0)
     np.testing.assert_allclose(second[:4], result.arrays["second"], atol=1e-4)
 
 
@@ -204,13 +210,13 @@ def test_the_known_family_is_an_inverted_u_below_its_truth(digits):
 def test_known_pairs_share_what_the_closed_form_says(bits):
     shares = np.array([0.5, 0.25, 0.125, 0.125])
     y = torch.arange(4).repeat_interleave(torch.tensor([400, 200, 100, 100]))
-    pairs = known.KnownPairs(y.float().view(-1, 1), y, shares, bits)
-    first, second = pairs.draw(50_000, fixed())
+    pairs = known.KnownPairs(y.float().view(-1, 1), y, shares, [1.0, bits])
+    (_, first), (_, second) = pairs.draw(torch.rand(2, 50_000, pairs.UNIFORMS, generator=fixed()))
     shared = int((first[:, 1:] == second[:, 1:]).all(0).sum())
     assert mutual_info_score(first[:, 0].long(), second[:, 0].long()) / math.log(2) + shared == pytest.approx(
-        pairs.true_bits, abs=0.03
+        pairs.true_bits[1], abs=0.03
     )
-    assert pairs.true_bits == pytest.approx(bits, abs=1e-6 if bits < 1.75 else 0.5)
+    assert pairs.true_bits[1] == pytest.approx(bits, abs=1e-6 if bits < 1.75 else 0.5)
 
 
 def test_scenes_share_only_the_named_factors():
@@ -225,8 +231,10 @@ def test_scenes_share_only_the_named_factors():
             "background": flat.amin(1),
         }
 
-    for shared in (("digit",), ("position", "background")):
-        first, second = map(read, scenes.pair(digits, shared, fixed(), backgrounds))
+    made = scenes.Scenes(backgrounds, 4, settings := (("digit",), ("position", "background")))
+    pairs = made.pair(torch.stack([digits, digits]), torch.rand(2, 200, made.UNIFORMS, generator=fixed()))
+    for shared, *pair in zip(settings, *pairs):
+        first, second = map(read, pair)
         for factor in first:
             agreement = (first[factor] == second[factor]).float().mean()
             assert agreement == 1 if factor in shared else agreement < 0.5
@@ -234,12 +242,18 @@ def test_scenes_share_only_the_named_factors():
 
 def test_geometry_of_views():
     x = torch.rand(6, 3, 10, 10, generator=fixed())
-    torch.testing.assert_close(augment.augment(x, 0.0, fixed()), x)
+    for family in ("augment", "crop", "jitter", "noise"):
+        (still, moved), (_, other) = drawn(family, x, 0.0, 0.5)
+        torch.testing.assert_close(still, x)
+        assert (moved - x).abs().mean() > 0.05 < (moved - other).abs().mean()
+    torch.testing.assert_close(
+        augment.patch(x[None, ..., :7], torch.tensor([0, -0.3]).expand(1, 6, 2))[0], x[..., :7, 1:6]
+    )
     torch.testing.assert_close(sum(splits.bands(x, 1.0).chunk(2, 1)), x)
-    first, second = augment.apart(torch.arange(100.0).expand(20, 2, 100), 0.3, fixed())
-    torch.testing.assert_close((first - second).abs(), torch.full((20, 2, 25), 30.0), atol=1e-3, rtol=0)
+    first, second = drawn("windows", torch.arange(100.0).expand(20, 2, 100), 0.3)
+    torch.testing.assert_close((first - second).abs(), torch.full((1, 20, 2, 25), 30.0), atol=1e-3, rtol=0)
     table = torch.arange(2000.0).view(-1, 1).expand(-1, 10)
-    assert float((augment.mask(table, 0.3, fixed()) != table).float().mean()) == pytest.approx(0.3, abs=0.02)
+    assert float((drawn("mask", table, 0.3)[0] != table).float().mean()) == pytest.approx(0.3, abs=0.02)
     assert (splits.columns(torch.ones(1, 10), 0.5).sum(1) == 1).all()
 
 

@@ -12,7 +12,7 @@ from pipeline.data.pixels import CHUNK_VALUES, flat, floats
 from pipeline.ei.measurement import TRACKED
 from pipeline.ei.model import measure_step
 from pipeline.ei.running import steps_on
-from pipeline.ei.settings import Design, Member, Method
+from pipeline.ei.settings import Design, Member
 from pipeline.mi.intervals import unexplained
 from pipeline.pack.adam import Adam
 from pipeline.pack.layers import finite_members
@@ -25,12 +25,12 @@ EVALUATED_EXAMPLES = 2000
 RANGE_EXAMPLES = 256  # from which each unit's range is taken
 
 
-def losses(outputs: Tensor, targets: Tensor, method: Method) -> Tensor:
+def losses(outputs: Tensor, targets: Tensor, of_classes: str = "cross_entropy") -> Tensor:
     """(members, batch). `targets` are class numbers, or have the shape of `outputs`."""
     if not targets.is_floating_point():
-        if method.loss == "cross_entropy":
+        if of_classes == "cross_entropy":
             return functional.cross_entropy(outputs.mT, targets, reduction="none")
-        targets = functional.one_hot(targets, outputs.shape[2])
+        targets = torch.zeros_like(outputs).scatter_(2, targets.unsqueeze(2), 1)
     return (outputs - targets).square().sum(2)
 
 
@@ -60,7 +60,7 @@ def compute(data: Dataset, runs: Sequence[Run[Design, Member]], schedule: Sequen
         parts = x[: rows.shape[1]].split(chunk)
         outputs = torch.cat([networks(floats(part).expand(len(runs), *part.shape)) for part in parts], 1)
         wanted = torch.cat([targets(x, y, part) for part in rows.split(chunk, 1)], 1)
-        lost = losses(outputs, wanted, method).cpu().numpy()
+        lost = losses(outputs, wanted, method.loss).cpu().numpy()
         if data.task == "classify":
             return lost, (outputs.argmax(2) == wanted).cpu().numpy()
         return lost, 1 - np.stack([unexplained(*member) for member in zip(lost, wanted.cpu().numpy())])
@@ -84,15 +84,19 @@ def compute(data: Dataset, runs: Sequence[Run[Design, Member]], schedule: Sequen
         networks.train()
 
     adam, batches = Adam(networks.parameters()), Batches(seeds, len(x), design.batch)
+
+    def update(picked: Tensor) -> None:
+        lost = losses(networks(floats(take(x, picked))), targets(x, y, rows.gather(1, picked)), method.loss)
+        lost.mean(1).sum().backward()
+        if method.optimiser == "adam":
+            adam.step(design.learning_rate)
+        else:
+            _descend(networks, design.learning_rate * batches.size)  # as the paper sums over the batch
+
+    captured = loop.captured(update, networks)
     for index in loop.steps("train", len(schedule), networks, adam):
         for step in range(schedule[max(0, index - 1)], schedule[index]):
-            picked = batches[step]
-            lost = losses(networks(floats(take(x, picked))), targets(x, y, rows.gather(1, picked)), method)
-            lost.mean(1).sum().backward()
-            if method.optimiser == "adam":
-                adam.step(design.learning_rate)
-            else:
-                _descend(networks, design.learning_rate * batches.size)  # as the paper sums over the batch
+            captured(batches[step])
         record(schedule[index])
 
     results = []

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from pipeline.data.dataset import Dataset, Split
 from pipeline.ei.kernels import linear
 from pipeline.ei.model import measure_model
+from pipeline.ei.modules import losses
 from pipeline.ei.settings import Breed, Individual
 from pipeline.pack.adam import Adam
 from pipeline.pack.layers import MLP, finite_members
 from pipeline.pack.loop import Loop, member_rows
-from pipeline.pack.random import Seeds, take
+from pipeline.pack.random import Seeds, below, take
 from pipeline.run import Result, Row, Run
 
 BATCH, BLOCK_STEPS = 50, 100
@@ -43,14 +43,17 @@ def compute(data: Dataset, runs: Sequence[Run[Breed, Individual]], loop: Loop) -
     networks = MLP(seeds, "layer", [data.features, *[breed.width] * breed.depth, data.outputs])
     centre, spread = x.mean(0), x.std(0).mean().clamp_min(1e-6)
     adam = Adam(networks.parameters(), decay=breed.weight_decay)
+
+    def update(inputs: Tensor, labels: Tensor) -> None:
+        losses(networks(inputs), labels.unsqueeze(2) if data.task == "regress" else labels).mean(1).sum().backward()
+        adam.step(breed.learning_rate)
+
+    captured = loop.captured(update)
     for block in loop.steps("train", math.ceil(breed.steps / BLOCK_STEPS), networks, adam):
         steps = min(BLOCK_STEPS, breed.steps - block * BLOCK_STEPS)
-        rows = order.gather(1, (seeds.uniform("batches", block, steps * BATCH) * known).long())
-        for inputs, labels in zip(
-            ((take(x, rows) - centre) / spread).split(BATCH, 1), y.gather(1, rows).split(BATCH, 1)
-        ):
-            _losses(networks(inputs), labels).mean(1).sum().backward()
-            adam.step(breed.learning_rate)
+        rows = order.gather(1, below(seeds.uniform("batches", block, steps * BATCH), known))
+        for batch in zip(((take(x, rows) - centre) / spread).split(BATCH, 1), y.gather(1, rows).split(BATCH, 1)):
+            captured(*batch)
 
     with torch.no_grad():
         splits = {"train": (x, y)} | {
@@ -73,12 +76,6 @@ def compute(data: Dataset, runs: Sequence[Run[Breed, Individual]], loop: Loop) -
     return results
 
 
-def _losses(outputs: Tensor, labels: Tensor) -> Tensor:
-    if labels.is_floating_point():
-        return (outputs[..., 0] - labels).square()
-    return functional.cross_entropy(outputs.flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
-
-
 def _accuracy(outputs: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
     """Of each member on its counted examples. For a number it is R²."""
 
@@ -87,7 +84,7 @@ def _accuracy(outputs: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
 
     if not labels.is_floating_point():
         return mean(outputs.argmax(2) == labels)
-    return 1 - mean(_losses(outputs, labels)) / mean((labels - mean(labels).unsqueeze(1)).square())
+    return 1 - mean(losses(outputs, labels.unsqueeze(2))) / mean((labels - mean(labels).unsqueeze(1)).square())
 
 
 def _alone(networks: MLP, member: int) -> nn.Sequential:

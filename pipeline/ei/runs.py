@@ -12,7 +12,7 @@ from pipeline.ei.kernels import linear
 from pipeline.ei.layer import measure
 from pipeline.ei.measurement import TRACKED, Measurement
 from pipeline.ei.settings import Breed, Design, Edge, Member
-from pipeline.ei.train import Networks
+from pipeline.ei.train import Networks, descend
 from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.random import Batches, Seeds, generator
@@ -69,9 +69,10 @@ def _networks(data: Dataset, design: Design, runs: Sequence[Run[Design, Member]]
         options = design.measuring(2**22, seeds.values[member], step)
         return [measure(linear(weight[member]), design.activation, **options) for weight in networks.weights]
 
+    update = loop.captured(networks.stepper(rate))
     for index in loop.steps("train", len(schedule), networks):
         step = schedule[index]
-        networks.descend(x, targets, batches, schedule[max(0, index - 1)], step, rate)
+        descend(update, x, targets, batches, schedule[max(0, index - 1)], step)
         figures = {}
         for name, inputs, y in (
             ("train", x[:EVALUATED_EXAMPLES], labels[:, :EVALUATED_EXAMPLES]),

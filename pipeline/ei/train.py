@@ -10,7 +10,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from pipeline.pack.random import Batches, Seeds
+from pipeline.pack.graph import Step
+from pipeline.pack.random import Batches, Seeds, take
 
 aten = torch.ops.aten
 # The activation in place, and (gradient of its output, its output) -> gradient of its input.
@@ -44,25 +45,32 @@ class Networks(nn.Module):
             weight *= torch.where((weight @ x).mean(2, keepdim=True) < 0, -1, 1)
             x = (weight @ x).relu_()
 
-    @torch.inference_mode()
-    def descend(self, x: Tensor, targets: Tensor, batches: Batches, start: int, stop: int, rate: float) -> None:
-        """Updates from `start` to `stop`, for x of (examples, inputs) and targets of (members, examples, outputs)."""
+    def stepper(self, rate: float) -> Step:
+        """One update, from a batch of (members, inputs, examples) and targets of (members, outputs, examples)."""
         activate, back = STEPS[self.activation]
         weights = [weight.data for weight in self.weights]
         turned = [weight.mT for weight in weights]
-        offsets = torch.arange(len(targets), device=x.device).view(-1, 1) * len(x)
-        while start < stop:
-            rows = batches.span(start, stop)
-            start += len(rows)
-            inputs = x.index_select(0, rows.flatten()).view(*rows.shape, -1)
-            wanted = targets.flatten(0, 1).index_select(0, (rows + offsets).flatten()).view(*rows.shape, -1)
-            for batch, target in zip(inputs.mT, wanted.mT.contiguous()):
-                outputs = [batch]
-                for weight in weights:
-                    outputs.append(activate(torch.bmm(weight, outputs[-1])))
-                gradient = outputs[-1] - target
-                for depth in range(len(weights) - 1, -1, -1):
-                    inner = back(gradient, outputs[depth + 1])
-                    if depth:
-                        gradient = torch.bmm(turned[depth], inner)
-                    weights[depth].baddbmm_(inner, outputs[depth].mT, alpha=-2 * rate)
+
+        def step(batch: Tensor, target: Tensor) -> None:
+            outputs = [batch]
+            for weight in weights:
+                outputs.append(activate(torch.bmm(weight, outputs[-1])))
+            gradient = outputs[-1] - target
+            for depth in range(len(weights) - 1, -1, -1):
+                inner = back(gradient, outputs[depth + 1])
+                if depth:
+                    gradient = torch.bmm(turned[depth], inner)
+                weights[depth].baddbmm_(inner, outputs[depth].mT, alpha=-2 * rate)
+
+        return step
+
+
+@torch.inference_mode()
+def descend(step: Step, x: Tensor, targets: Tensor, batches: Batches, start: int, stop: int) -> None:
+    """Updates from `start` to `stop`, for x of (examples, inputs) and targets of (members, examples, outputs)."""
+    offsets = torch.arange(len(targets), device=x.device).view(-1, 1) * len(x)
+    while start < stop:
+        rows = batches.span(start, stop)
+        start += len(rows)
+        for batch, target in zip(take(x, rows).mT, take(targets.flatten(0, 1), rows + offsets).mT.contiguous()):
+            step(batch, target)

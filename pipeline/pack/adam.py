@@ -22,8 +22,8 @@ class Adam:
         self.counts = [mean.new_zeros(()) for mean in self.means]
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
-        """Applies the gradients, and clears them."""
+    def step(self, rate: float | Tensor) -> None:
+        """Applies the gradients, and clears them. A rate that changes is a tensor, which a graph reads anew."""
         # A user's module may leave some weights out of a step. Each counts its own updates, as in torch.optim.
         used = [number for number, weight in enumerate(self.weights) if weight.grad is not None]
         weights, means, squares, counts = (

@@ -2,7 +2,7 @@
 
 import hashlib
 import types
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,18 @@ BOOKKEEPING = {*vars(nn.Module()), "_flat_weights", "_flat_weight_refs"} - {"tra
 OBJECT_DEPTH = 3  # of objects within objects. Deeper lie such things as a logger's registry
 
 
-def contents(module: nn.Module) -> str:
+def contents(module: nn.Module, without: Set[str] = BOOKKEEPING) -> str:
     """Of its weights, and of all other attributes of its parts."""
     found = []
     for name, part in module.named_modules():
-        held = {key: value for key, value in vars(part).items() if key not in BOOKKEEPING}
+        held = {key: value for key, value in vars(part).items() if key not in without}
         found.append([name, type(part).__name__, _state(held, OBJECT_DEPTH)])
     return digest(found)
+
+
+def attributes(module: nn.Module) -> str:
+    """Of all but its weights and buffers."""
+    return contents(module, BOOKKEEPING | {"_parameters", "_buffers"})
 
 
 def weights_digest(module: nn.Module) -> str:

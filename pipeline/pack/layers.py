@@ -31,12 +31,15 @@ class MLP(nn.Module):
         )
 
     def forward(self, x: Tensor, dropout: Callable[[Tensor, int], Tensor] | None = None) -> Tensor:
+        return self.in_same_dtype(x, dropout).float()
+
+    def in_same_dtype(self, x: Tensor, dropout: Callable[[Tensor, int], Tensor] | None = None) -> Tensor:
         x = x.flatten(2)
         for depth, layer in enumerate(self.layers):
             if depth:
                 x = x.relu_() if dropout is None else dropout(x.relu_(), depth)
             x = layer(x)
-        return x.float()
+        return x
 
 
 def finite_members(*tensors: Tensor) -> list[bool]:

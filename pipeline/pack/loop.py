@@ -1,27 +1,24 @@
-"""The part of a training loop that all studies share: device, precision, curves, progress, checkpoints."""
+"""The part of a training loop that all studies share: device, precision, graphs, curves, progress, checkpoints."""
 
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pipeline.files import replacing
+from pipeline.pack.graph import Graphed, Replayed, Step
 from pipeline.pack.heap import keep_heap
+from pipeline.pack.modules import Modules
+from pipeline.pack.precision import has_bf16
+from pipeline.pack.steady import steadied
 from pipeline.run import Row
-
-
-def has_bf16(device: torch.device) -> bool:
-    """Emulated bf16 is slower than fp32, so only the real instructions count."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 def member_rows(columns: Mapping[str, Tensor]) -> list[Row]:
@@ -42,6 +39,7 @@ class Loop:
         keep_heap()
         self.device = torch.device(device)
         self.dtype = torch.float32
+        self.replayer: Callable[[Step], Replayed] | None = Graphed if self.device.type == "cuda" else None
         self.curves: dict[int, list[Row]] = defaultdict(list)
         self.on_step = on_step
         self._checkpoint, self._checkpoint_seconds = checkpoint, checkpoint_seconds
@@ -58,6 +56,26 @@ class Loop:
     def tensor(self, array: np.ndarray) -> Tensor:
         with warnings.catch_warnings(action="ignore"):  # arrays shared between workers are read-only
             return torch.as_tensor(array, device=self.device)
+
+    def scalar(self, value: float) -> Tensor:
+        """A step's argument. It is filled in on the device, as a copy would wait."""
+        return torch.full((), value, dtype=torch.float32, device=self.device)
+
+    def captured(self, step: Step, *models: nn.Module) -> Step:
+        """On a GPU the step is replayed from a CUDA graph, if the `torch.nn` modules within `models` allow it."""
+        if self.replayer is None:
+            return step
+        parts = [part for model in models for part in model.modules() if isinstance(part, Modules)]
+        ahead = [drawing for part in parts if (drawing := steadied(part))]
+        replayed = self.replayer(step) if len(ahead) == len(parts) else step
+
+        def with_draws(*inputs: Tensor) -> Any:
+            with ExitStack() as stack:
+                for drawing in ahead:
+                    stack.enter_context(drawing.step())
+                return replayed(*inputs)
+
+        return with_draws
 
     def record(self, step: int, rows: Sequence[Row]) -> None:
         for member, row in enumerate(rows):

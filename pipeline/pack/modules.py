@@ -7,8 +7,8 @@ a seed in one call, through `vmap`. Those draw the same dropout masks, as each w
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, groupby, pairwise
@@ -115,7 +115,8 @@ class Modules(nn.Module):
         """`batch` is that of training. `alike` says that members of one seed then get the same examples."""
         super().__init__()
         self.starts, self.profile, self.alike, self.calls = tuple(starts), starts[0].profile, alike, 0
-        self.batch, self.maps = batch, self.profile.maps(batch, device.type)
+        self.device, self.batch, self.maps = device, batch, self.profile.maps(batch, device.type)
+        self.seeded: Callable[[int], AbstractContextManager] | None = None  # a member's call, if not by its seed
         sizes = [len(list(members)) for _, members in groupby(starts)]
         self.spans = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
         self.shells = {start: copy_of(start.module).to(device) for start in dict.fromkeys(starts)}
@@ -154,6 +155,14 @@ class Modules(nn.Module):
             part.training = False
         return super().train(mode)
 
+    def seed_of(self, member: int, call: int) -> int:
+        return draw_seed(self.starts[member].seed, "module", call)
+
+    def join_seeds(self) -> None:
+        """One call then serves all members. For modules that draw nothing, and differ only in what is stacked."""
+        if len(self.spans) > 1:
+            self.spans, self.alike = [slice(0, len(self.starts))], False
+
     def member(self, index: int) -> dict[str, Tensor]:
         """All that training may have changed, by the module's own names."""
         return {name: stack.detach()[index] for name, stack in self._stacks().items()}
@@ -180,7 +189,7 @@ class Modules(nn.Module):
         for span, tensors in zip(spans, self._shares(spans)):
             start, examples = self.starts[span.start], x[span]
             call = partial(self._call, self.shells[start])
-            with seeded_globals(draw_seed(start.seed, "module", self.calls), x.device):
+            with self._seeding(span.start):
                 if len(examples) == 1:
                     features = call({name: part.squeeze(0) for name, part in tensors.items()}, examples[0])[None]
                 else:
@@ -188,6 +197,9 @@ class Modules(nn.Module):
                     with mapping():
                         features = mapped(tensors, examples[0] if self.alike else examples)
             yield features
+
+    def _seeding(self, member: int) -> AbstractContextManager:
+        return self.seeded(member) if self.seeded else seeded_globals(self.seed_of(member, self.calls), self.device)
 
     def _evaluating(self, x: Tensor) -> Iterator[Tensor]:
         chunk = max(4, EVALUATED_BYTES // max(1, self.profile.example_bytes))

@@ -37,7 +37,7 @@ def make_packs(
             resumed.append({key: left.pop(key) for key in keys})
     groups: dict[str, Pack] = defaultdict(dict)
     # Runs that start from one module go side by side, where a single call can serve them all.
-    for key, run in sorted(left.items(), key=lambda item: [start.seed for start in item[1].starts]):
+    for key, run in sorted(left.items(), key=lambda item: ([start.seed for start in item[1].starts], item[1].kin)):
         kinds = [start.kind for start in run.starts]
         groups[json.dumps([run.dataset, plain(run.shared), kinds], sort_keys=True)][key] = run
 

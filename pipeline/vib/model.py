@@ -43,6 +43,8 @@ class Model(nn.Module):
         self.encoder = MLP(seeds, "encoder", encoder)
         for weight in self.encoder.parameters():
             weight.data *= design.initial_scale
+        # By depth, the inputs that dropout thins: the hidden layers', or the first if there is none.
+        self.dropped_widths = dict(enumerate(encoder[1:-1], 1)) or {0: encoder[0]}
         self.decoder = MLP(seeds, "decoder", decoder)
         # A baseline is the same network with its noise switched off.
         noisy = [float(member.method in STOCHASTIC) for member in members]
@@ -50,11 +52,16 @@ class Model(nn.Module):
         self.any_noisy, self.all_noisy = any(noisy), all(noisy)
         self.kept_steps = [design.steps] * len(members)  # after which each member had these weights
 
-    def encode(self, x: Tensor, dropout: Callable[[Tensor, int], Tensor] | None = None) -> Posterior:
+    def encode(self, x: Tensor) -> Posterior:
         """x is (members, batch, ...), in the dtype that the products should run in."""
-        x = centred(x) if self.centres else x
+        return self.encode_scaled(self.scaled(x))
+
+    def scaled(self, x: Tensor) -> Tensor:
+        return centred(x) if self.centres else x
+
+    def encode_scaled(self, x: Tensor, dropout: Callable[[Tensor, int], Tensor] | None = None) -> Posterior:
         x = x.flatten(2) if self.body is None else self.body(x)
-        if dropout is not None and len(self.encoder.layers) == 1:  # there is no hidden layer to drop from
+        if dropout is not None and 0 in self.dropped_widths:
             x = dropout(x, 0)
         return Posterior.from_head(self.encoder(x, dropout), self.size)
 
@@ -63,8 +70,9 @@ class Model(nn.Module):
         if noise is None or not self.any_noisy:
             z = posterior.mean.unsqueeze(1)
         else:
-            noise = noise.transpose(0, 1)
-            z = posterior.sample(noise if self.all_noisy else noise * self.noisy).transpose(0, 1)
+            noise = (noise if self.all_noisy else noise * self.noisy.unsqueeze(1)).transpose(0, 1)
+            # A single sample drops its axis, over which the backward pass would sum.
+            z = posterior.sample(noise.squeeze(0)).reshape(noise.shape).transpose(0, 1)
         return self.decoder(z.flatten(1, 2).to(dtype)).unflatten(1, z.shape[1:3])
 
 

@@ -12,6 +12,7 @@ from pipeline.data.pixels import coarse_shape, flat_rows
 from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.modules import member_tensors
+from pipeline.pack.precision import fast_fp32
 from pipeline.pack.random import Seeds
 from pipeline.run import Result, Run
 from pipeline.vib import classical
@@ -29,6 +30,7 @@ LEAST_SHADE = 1e-3
 EXPLODED = 10  # times the loss of a guess. Adam's steps are bounded, so weights explode without reaching NaN
 
 
+@fast_fp32()
 def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
     if isinstance(runs[0].shared, Classical):
         return [classical.fit(run.shared.method, data) for run in runs]

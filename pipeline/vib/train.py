@@ -1,7 +1,7 @@
 """One training loop for VIB, the baselines and the β-VAE: each regulariser is a number for each member."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,8 @@ from pipeline.pack.average import Average, Best
 from pipeline.pack.layers import Linear
 from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.modules import Start
-from pipeline.pack.random import Batches, Seeds, take
+from pipeline.pack.precision import fast_fp32
+from pipeline.pack.random import NORMAL, UNIFORM, Batches, Draws, Seeds, take
 from pipeline.vib.bottleneck import Posterior, rate_penalty
 from pipeline.vib.model import STOCHASTIC, Model
 from pipeline.vib.settings import Design, Member
@@ -77,6 +78,7 @@ def misfit(
     return fit
 
 
+@fast_fp32()
 def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop, starts: Sequence[Start] = ()) -> Model:
     """Returns the networks with averaged weights: the last, or those at which the validation loss was lowest."""
     loop.use_precision(design.precision)
@@ -97,39 +99,46 @@ def train(data: Dataset, design: Design, members: Sequence[Member], loop: Loop, 
         matrices += [weight for weight in model.body.weights if weight.ndim > 2]
     optimiser = Adam(model.parameters(), betas=(design.momentum, design.second_momentum))
     inputs, labels = loop.tensor(data.train.x), loop.tensor(data.train.y)
-    if design.task != "reconstruct" and not is_large(data.shape):  # a β-VAE's are its targets too
-        inputs = inputs.to(loop.dtype)
+    is_scaled = design.task != "reconstruct" and not is_large(data.shape)  # a β-VAE's are its targets too
+    if is_scaled:
+        inputs = model.scaled(inputs.to(loop.dtype))
     batches, recorded = Batches(seeds, len(inputs), design.batch), _recorded_steps(design)
+    samples = design.train_samples if model.any_noisy else 0
+    draws = [Draws(seeds, NORMAL, "z", samples, batches.size, model.size)]
+    dropped = {} if dropout is None else model.dropped_widths
+    draws += [Draws(seeds, UNIFORM, f"dropout{depth}", batches.size, width) for depth, width in dropped.items()]
 
     def penalty(posterior: Posterior) -> Tensor | float:
         return 0.0 if beta is None else rate_penalty(posterior.rate(), beta.flatten(), design.objective == "squared")
 
-    for step in loop.steps("train", design.steps, model, average, optimiser, *best):
-        rows = batches[step]
+    def descend(rows: Tensor, rate: Tensor, noise: Tensor, *chances: Tensor) -> Tensor:
+        """Returns each member's loss. `chances` has uniform numbers for each layer that drops units."""
         x = take(inputs, rows)
-        drop = None if dropout is None else partial(_drop, dropout, seeds, step)
-        posterior = model.encode(floats(x, loop.dtype), drop)
-        shape = (design.train_samples, batches.size, model.size)
-        outputs = model.decode(posterior, seeds.normal("z", step, *shape) if model.any_noisy else None, loop.dtype)
+        drop = None if dropout is None else partial(_drop, dropout, dict(zip(dropped, map(seeds.spread, chances))))
+        posterior = model.encode_scaled(x if is_scaled else model.scaled(floats(x, loop.dtype)), drop)
+        outputs = model.decode(posterior, seeds.spread(noise) if model.any_noisy else None, loop.dtype)
 
         targets = flat(x, 2) if design.task == "reconstruct" else take(labels, rows)
         fit = misfit(design.task, outputs, targets.unsqueeze(1), model.image, smoothing, confidence)
         loss = fit.mean((1, 2)) + penalty(posterior)
 
-        rate = design.learning_rate * design.final_rate_share ** (step / design.steps)
         loss.sum().backward()  # members share no weights, so each gets the gradient of its own loss
-        with torch.no_grad():
-            for weight in matrices if decay is not None else ():  # decoupled, as in AdamW; biases are spared
-                if weight.grad is not None:
-                    weight.mul_(1 - rate * decay.view(-1, *[1] * (weight.ndim - 1)))  # type: ignore[union-attr]
-            optimiser.step(rate)
+        if decay is not None:
+            _decay(matrices, 1 - rate * decay)
+        optimiser.step(rate)
+        return loss.detach()
+
+    captured = loop.captured(descend, model)
+    for step in loop.steps("train", design.steps, model, average, optimiser, *best):
+        rate = design.learning_rate * design.final_rate_share ** (step / design.steps)
+        loss = captured(batches[step], loop.scalar(rate), *(each[step] for each in draws))
         if (design.steps - 1 - step) % AVERAGE_EVERY == 0:
             # Early on the window is a ninth of the steps so far, so the initial weights are soon forgotten.
             averaging.update(1 - min(design.averaging, step / (step + 9)) ** AVERAGE_EVERY)
 
         if step + 1 in recorded:
             point, held_posterior, held_fit = _validation_point(average, data, design, seeds, loop)
-            loop.record(step + 1, member_rows({"train/loss": loss.detach(), **point}))
+            loop.record(step + 1, member_rows({"train/loss": loss, **point}))
             for record in best:
                 record.offer(held_fit + penalty(held_posterior), step + 1)
     for record in best:
@@ -146,9 +155,16 @@ def _recorded_steps(design: Design) -> set[int]:
     return steps
 
 
-def _drop(share: Tensor, seeds: Seeds, step: int, hidden: Tensor, depth: int) -> Tensor:
-    kept = seeds.uniform(f"dropout{depth}", step, *hidden.shape[1:]).ge_(share)
-    return hidden * kept.div_(1 - share).to(hidden.dtype)
+def _drop(share: Tensor, chances: Mapping[int, Tensor], hidden: Tensor, depth: int) -> Tensor:
+    return hidden * chances[depth].ge_(share).div_(1 - share).to(hidden.dtype)
+
+
+@torch.no_grad()
+def _decay(matrices: Sequence[Tensor], factors: Tensor) -> None:
+    """Decoupled, as in AdamW, with a factor for each member."""
+    for weight in matrices:
+        if weight.grad is not None:
+            weight.mul_(factors.view(-1, *[1] * (weight.ndim - 1)))
 
 
 @torch.no_grad()

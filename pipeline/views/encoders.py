@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from pipeline.mi.infonce import infonce
@@ -46,20 +47,30 @@ class Encoders(nn.Module):
 
     def forward(self, *views: Tensor) -> list[Tensor]:
         """Features of (members, batch, size), in the dtype of the views."""
-        features = []
-        for number, x in enumerate(views):
-            side = number % len(self.heads)
-            if self.firsts:
-                x = self.firsts[side](x)
-            features.append(self.bodies[side](x).to(x.dtype).relu() if self.bodies else x)
-        return features
+        sides = [number % len(self.heads) for number in range(len(views))]
+        return [self._through_body(side, self._through_module(side, x)) for side, x in zip(sides, views)]
 
     def codes(self, features: Sequence[Tensor]) -> list[Tensor]:
-        """Scaled so that a dot product is cosine / temperature."""
-        codes = [self.heads[side % len(self.heads)](part).float() for side, part in enumerate(features)]
-        return [code * (code.square().sum(-1, keepdim=True) * self.temperature + 1e-12).rsqrt() for code in codes]
+        return [self._scaled(self.heads[side % len(self.heads)](part)) for side, part in enumerate(features)]
 
-    def bound(self, features: Sequence[Tensor]) -> Tensor:
-        """(members,) I_NCE of one batch, in nats, with products in the dtype of the features."""
-        one, two = (code.to(features[0].dtype) for code in self.codes(features))
-        return infonce((one @ two.mT).float())
+    def contrast(self, first: Tensor, second: Tensor) -> tuple[Sequence[Tensor], Tensor]:
+        """The features of a batch's two views, and (members,) their I_NCE in nats. Products run in the views' dtype."""
+        if len(self.heads) == 2:
+            features: Sequence[Tensor] = self(first, second)
+            codes = torch.cat([head(part) for head, part in zip(self.heads, features)], 1)
+        else:  # shared layers take both views at once. A module does not, as it may normalise over its batch
+            both = self._through_body(0, torch.cat([self._through_module(0, x) for x in (first, second)], 1))
+            features, codes = both.chunk(2, 1), self.heads[0](both)
+        one, two = self._scaled(codes).to(first.dtype).chunk(2, 1)
+        return features, infonce((one @ two.mT).float())
+
+    def _scaled(self, codes: Tensor) -> Tensor:
+        """So that a dot product is cosine / temperature."""
+        codes = codes.float()
+        return codes * (codes.square().sum(-1, keepdim=True) * self.temperature + 1e-12).rsqrt()
+
+    def _through_module(self, side: int, x: Tensor) -> Tensor:
+        return self.firsts[side](x) if self.firsts else x
+
+    def _through_body(self, side: int, x: Tensor) -> Tensor:
+        return self.bodies[side].in_same_dtype(x).relu_() if self.bodies else x  # type: ignore[operator]

@@ -20,6 +20,7 @@ from pipeline.pack.random import Batches, Seeds
 from pipeline.views.encoders import Encoders
 from pipeline.views.families import STATISTICS_EXAMPLES
 from pipeline.views.settings import Design
+from pipeline.views.source import Source
 from pipeline.views.splits import whitener
 from pipeline.views.train import CURVE_POINTS
 
@@ -74,27 +75,19 @@ class ViewGenerator(nn.Module):
         white = torch.baddbmm(-matrix @ mean, matrix, pixels)
         return white.view(len(x), x.shape[2], x.shape[1], *x.shape[3:]).transpose(1, 2)
 
-    def frozen(self, examples: Sequence[Tensor]) -> list[Tensor]:
+    def frozen(self, x: Tensor) -> Tensor:
         """Each member's examples, through the trained generator."""
-        chunks = zip(*(x.split(1000) for x in examples))
-        return list(torch.cat([self(torch.stack(chunk), (self.mean, self.matrix)) for chunk in chunks], 1).contiguous())
+        return torch.cat([self(chunk, (self.mean, self.matrix)) for chunk in x.split(1000, 1)], 1).contiguous()
 
 
-def learn_views(
-    train: Sequence[Tensor],
-    labels: Tensor,
-    classes: int,
-    objectives: Sequence[str],
-    seeds: Seeds,
-    design: Design,
-    loop: Loop,
-) -> ViewGenerator:
-    """Trains a generator on each member's examples. `labels` belong to the first examples."""
-    shape = train[0].shape[1:]
+def learn_views(source: Source, objectives: Sequence[str], design: Design, loop: Loop) -> ViewGenerator:
+    """Trains a generator on each member's examples, and on the labels that the probe gets."""
+    seeds, labels, classes = source.seeds, source.labels["train"][: design.labels], source.classes
+    _, examples, *shape = source.examples["train"].shape
     shapes = [(1, *shape[1:]), (shape[0] - 1, *shape[1:])]
     weights = {"unsupervised": 1.0, "supervised": 0.0, "semi": design.generator_mi_weight}
-    mi_weight = train[0].new_tensor([weights[name] for name in objectives]).view(-1, 1, 1)
-    supervised = train[0].new_tensor([name != "unsupervised" for name in objectives]).view(-1, 1, 1)
+    mi_weight = torch.tensor([weights[name] for name in objectives], device=loop.device)
+    supervised = torch.tensor([float(name != "unsupervised") for name in objectives], device=loop.device)
 
     generator = ViewGenerator(seeds, shape[0])
     critic = Encoders(seeds, "critic", shapes, replace(design, temperature=CRITIC_TEMPERATURE), layers=1)
@@ -103,7 +96,7 @@ def learn_views(
     )
     maker = Adam(generator.parameters(), BETAS)
     judges = Adam([*critic.parameters(), *classifiers.parameters()], BETAS)
-    unlabelled, labelled = Batches(seeds, len(train[0]), BATCH), Batches(seeds, len(labels), LABELLED_BATCH)
+    unlabelled, labelled = Batches(seeds, examples, BATCH), Batches(seeds, len(labels), LABELLED_BATCH)
 
     def halves(x: Tensor, pull: Tensor) -> list[Tensor]:
         """The two views. The generator gets `pull` times their gradient."""
@@ -113,26 +106,32 @@ def learn_views(
             x.register_hook(pull.view(-1, *[1] * (x.ndim - 1)).to(x.dtype).mul)
         return list(x.split([1, shape[0] - 1], 2))
 
-    total = design.generator_steps
-    for step in loop.steps("generator", total, generator, critic, classifiers, maker, judges):
-        known = labelled[step]
-        rows = torch.cat([unlabelled[step], known], 1)
-        with torch.set_grad_enabled(step >= WARM_UP_SHARE * total):
-            made = generator(torch.stack([x.index_select(0, picked) for x, picked in zip(train, rows)]))
+    def descend(free_rows: Tensor, known: Tensor, rate: Tensor | None = None) -> Tensor:
+        """Returns each member's I_NCE. Without a rate, the generator stays."""
+        with torch.set_grad_enabled(rate is not None):
+            made = generator(source.taken("train", torch.cat([free_rows, known], 1)))
         free, tagged = made.split([unlabelled.size, labelled.size], 1)
-        bound = critic.bound(critic(*halves(free, -mi_weight)))
+        _, bound = critic.contrast(*halves(free, -mi_weight))
         fits = [
             functional.cross_entropy(classifier(view).mT, labels[known], reduction="none").mean(1)
             for classifier, view in zip(classifiers, halves(tagged, supervised))
         ]
         (fits[0] + fits[1] - bound).sum().backward()
         judges.step(CRITIC_RATE)
-        if made.requires_grad:
-            maker.step(GENERATOR_RATE * (1 - step / total))
+        if rate is not None:
+            maker.step(rate)
+        return bound.detach()
+
+    total, judging, making = design.generator_steps, loop.captured(descend), loop.captured(descend)
+    for step in loop.steps("generator", total, generator, critic, classifiers, maker, judges):
+        if step < WARM_UP_SHARE * total:
+            bound = judging(unlabelled[step], labelled[step])
+        else:
+            bound = making(unlabelled[step], labelled[step], loop.scalar(GENERATOR_RATE * (1 - step / total)))
         if (step + 1) % math.ceil(total / CURVE_POINTS) == 0:
-            loop.record(step + 1, member_rows({"generator/mi_bits": bound.detach() / math.log(2)}))
+            loop.record(step + 1, member_rows({"generator/mi_bits": bound / math.log(2)}))
 
     generator.requires_grad_(False)
-    pixels = generator.couple(torch.stack([x[:STATISTICS_EXAMPLES] for x in train]))
+    pixels = generator.couple(source.taken("train", slice(STATISTICS_EXAMPLES)))
     generator.mean, generator.matrix = whitener(pixels)
     return generator

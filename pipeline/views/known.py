@@ -4,9 +4,13 @@ The two examples share their class with some probability, and each carries rando
 Taking the class to be a function of the example, I(v1;v2) = I(class 1; class 2) + the number of shared bits.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
+
+from pipeline.pack.random import below, take
 
 BITS = 16
 
@@ -32,27 +36,30 @@ def recipe(shares: np.ndarray, bits: float) -> tuple[float, int]:
 
 
 class KnownPairs:
-    def __init__(self, x: Tensor, y: Tensor, train_shares: np.ndarray, bits: float) -> None:
+    """For a pack, with a number of `bits` for each member."""
+
+    UNIFORMS = 2 * BITS + 4
+
+    def __init__(self, x: Tensor, y: Tensor, train_shares: np.ndarray, bits: Sequence[float]) -> None:
         self.x, self.y = x.flatten(1), y
-        self.same, self.shared_bits = recipe(train_shares, bits)
         self.counts, self.by_class = y.bincount(), y.argsort(stable=True)
         self.starts = self.counts.cumsum(0) - self.counts
+        recipes, shares = [recipe(train_shares, each) for each in bits], self.counts.cpu().numpy() / len(y)
+        self.true_bits = [class_information(shares, same) + shared for same, shared in recipes]
+        self.same = torch.tensor([[same] for same, _ in recipes], device=x.device)
+        self.is_shared = torch.tensor(
+            [[[bit < shared for bit in range(BITS)]] for _, shared in recipes], device=x.device
+        )
 
-    @property
-    def true_bits(self) -> float:
-        return class_information(self.counts.cpu().numpy() / len(self.y), self.same) + self.shared_bits
-
-    def draw(self, count: int, generator: Generator) -> tuple[Tensor, Tensor]:
-        first, other, pick = torch.randint(2**40, (3, count), generator=generator, device=self.x.device)
-        first, other = first % len(self.y), other % len(self.y)
-        classmate = self.by_class[self.starts[self.y[first]] + pick % self.counts[self.y[first]]]
-        second = classmate.where(torch.rand(count, generator=generator, device=self.x.device) < self.same, other)
-        one, two = (with_bits(self.x.index_select(0, rows), generator) for rows in (first, second))
-        shared = slice(self.x.shape[1], self.x.shape[1] + self.shared_bits)
-        two[:, shared] = one[:, shared]
-        return one, two
+    def draw(self, uniform: Tensor) -> tuple[Tensor, Tensor]:
+        one, two, of_rows = uniform.split([BITS, BITS, 4], 2)
+        first, other, pick, same = of_rows.unbind(2)
+        first, other = below(first, len(self.y)), below(other, len(self.y))
+        labels = self.y[first]
+        classmate = self.by_class[self.starts[labels] + below(pick, self.counts[labels])]
+        second = classmate.where(same < self.same, other)
+        return with_bits(take(self.x, first), one), with_bits(take(self.x, second), one.where(self.is_shared, two))
 
 
-def with_bits(x: Tensor, generator: Generator) -> Tensor:
-    bits = torch.randint(2, (len(x), BITS), generator=generator, device=x.device)
-    return torch.cat([x.flatten(1), bits * 2.0 - 1], 1)
+def with_bits(x: Tensor, uniform: Tensor) -> Tensor:
+    return torch.cat([x.flatten(2), (uniform[..., :BITS] < 0.5) * 2.0 - 1], 2)

@@ -25,7 +25,7 @@ from pipeline.views.settings import DEFAULT_FAMILIES, OBJECTIVES, ChannelSplit, 
 from pipeline.views.source import HELD_OUT, Source
 
 # Rough costs on one core, by which packs are balanced.
-PROBE_SECONDS, STEP_SECONDS, EXAMPLE_SECONDS, PASS_SECONDS = 0.08, 4e-4, 6e-6, 0.03
+PROBE_SECONDS, STEP_SECONDS, EXAMPLE_SECONDS, PASS_SECONDS = 0.05, 1e-3, 5.5e-6, 0.03
 DOUBLING_FEATURES = 400  # inputs that double the cost of an example
 GENERATOR_COST = 0.7  # times that of an MLP's step
 TRIED_ROWS = 100  # of each split, from which the shapes of a family's views are read
@@ -84,7 +84,7 @@ def _examples(data: Dataset, design: Design, setting: Any) -> list[np.ndarray]:
     """A few inputs of each encoder."""
     few = replace(data, train=data.train.head(TRIED_ROWS), val=data.val.head(2), test=data.test.head(2))
     source = Source(few, family_of(design.family, design.custom), [setting], Seeds([0]), Loop())
-    return [view[0].numpy() for view in source.stacked("whole", "train", slice(TRIED_EXAMPLES))]
+    return [view[0].numpy() for view in source.viewed("whole", "train", slice(TRIED_EXAMPLES))]
 
 
 def _cases(settings: Settings, base: Design, data: Dataset, embedded: bool) -> Iterator[tuple[Design, Any]]:
@@ -122,8 +122,8 @@ def run_of(design: Design, member: Member, home: str, data: Dataset, starts: Seq
     steps = design.steps + GENERATOR_COST * design.generator_steps
     seconds = PROBE_SECONDS + EXAMPLE_SECONDS * design.batch * (1 + features / DOUBLING_FEATURES) * steps
     pack_seconds = STEP_SECONDS * design.steps
-    memory = 12.0 * design.batch**2 + 32 * flat * design.hidden + 24 * design.batch * features
-    memory += 24 * min(CHUNK_VALUES, features * min(HELD_OUT, len(data.test.y)))
+    memory = 12.0 * design.batch**2 + 32 * flat * design.hidden + 40 * design.batch * features
+    memory += 40 * min(CHUNK_VALUES, features * min(HELD_OUT, len(data.test.y)))
     if not is_large(data.shape):
         memory += 4 * features * len(data.train.y) * (3 if design.generator_steps else 0.5)
     sides = starts if design.embedded_at is None else starts[:-1]
@@ -145,4 +145,6 @@ def run_of(design: Design, member: Member, home: str, data: Dataset, starts: Seq
         pack_seconds=pack_seconds,
         memory=memory,
         starts=tuple(starts),
+        # Members of one seed share their draws, but sharing a converted copy of the data saves more.
+        kin=0 if family_of(design.family, design.custom).convert else member.seed,
     )

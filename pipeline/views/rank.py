@@ -18,5 +18,7 @@ def blind_score(rank: float, shared_bits: float, cap_bits: float) -> float:
 def effective_rank(features: Tensor) -> Tensor:
     """(members,) from (members, examples, size): exp of the entropy of the singular values' shares (RankMe)."""
     features = features.double().nan_to_num(0, 0, 0)
-    values = torch.linalg.svdvals(features - features.mean(1, keepdim=True))
+    features -= features.mean(1, keepdim=True)
+    gram = features.mT @ features if features.shape[2] <= features.shape[1] else features @ features.mT
+    values = torch.linalg.eigvalsh(gram).clamp_min(0).sqrt()  # several times faster than an SVD
     return torch.special.entr(values / values.sum(1, keepdim=True).clamp_min(1e-30)).sum(1).exp()

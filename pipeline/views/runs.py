@@ -10,11 +10,12 @@ from pipeline.data.pixels import coarse_shape, flat
 from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop
 from pipeline.pack.modules import Modules, member_tensors
-from pipeline.pack.random import Batches, Seeds, take
+from pipeline.pack.precision import fast_fp32
+from pipeline.pack.random import Seeds
 from pipeline.run import Result, Run
 from pipeline.views.embedded import PAIRED, with_views_embedded
 from pipeline.views.encoders import LAYERS, Encoders
-from pipeline.views.families import family_of
+from pipeline.views.families import Examples, family_of
 from pipeline.views.generator import learn_views
 from pipeline.views.information import add_information
 from pipeline.views.probe import probe
@@ -34,32 +35,26 @@ def compute(data: Dataset, runs: Sequence[Run[Design, Member]], loop: Loop) -> l
     family = family_of(design.family, design.custom)
     source = shown = Source(data, family, settings, seeds, loop)
     if data.train.embedded is not None:
-        views, backbone = (None, None) if design.family == "control" else (shown.views["train"][0], sides.pop()[0])
+        views, backbone = None, None
+        if design.family != "control":
+            views, backbone = family.views(settings[:1], Examples(shown.examples["train"][0])), sides.pop()[0]
         source = Source(with_views_embedded(data, views, backbone, loop), PAIRED, settings, seeds, loop)
     labels, trained = source.labels["train"], nn.ModuleDict()
     if design.generator_steps:
-        objectives = [setting.objective for setting in settings]
-        made = learn_views(
-            source.examples["train"], labels[: design.labels], source.classes, objectives, seeds, design, loop
-        )
-        source.examples = {name: made.frozen(examples) for name, examples in source.examples.items()}
-        trained["generator"] = made
+        trained["generator"] = made = learn_views(source, [setting.objective for setting in settings], design, loop)
+        source.change(made.frozen)
 
-    shapes = [view.shape[2:] for view in source.stacked("whole", "train", slice(2))]
+    shapes = [view.shape[2:] for view in source.viewed("whole", "train", slice(2))]
     modules = [(Modules(starts, loop.device, design.batch), starts[0].profile.features) for starts in sides]
     inputs = [(1,)] if design.raw_input else shapes  # that control has no use for weights
     trained["encoders"] = encoders = Encoders(seeds, "encoder", inputs, design, LAYERS[design.encoder], modules)
     meter = None
     if family.keeps_rows and not design.raw_input and data.task != "none":
         meter = Meter(seeds, shapes, encoders.sizes, labels.bincount(minlength=source.classes) / len(labels))
-    batches = Batches(seeds, len(labels), design.batch)
-
-    def batch(step: int) -> tuple[list[Tensor], Tensor]:
-        return source.stacked("draw", "train", batches[step], step, loop.dtype), take(labels, batches[step])
-
-    train(encoders, meter, batch, design, loop)
+    with fast_fp32():
+        train(encoders, meter, source.feed(design.batch), design, loop)
     encode = (lambda x: [flat(x, 2)]) if design.raw_input else encoders.eval()
-    with torch.no_grad():
+    with torch.no_grad(), fast_fp32():
         results = [Result({}, diverged=not finite) for finite in finite_members(*encoders.parameters())]
         if data.task != "none":
             _add_probes(results, encode, source, design)
@@ -69,8 +64,8 @@ def compute(data: Dataset, runs: Sequence[Run[Design, Member]], loop: Loop) -> l
                 result.metrics["effective_rank"] = rank
         if not design.raw_input:
             add_information(results, encoders, meter, source, design.pairs, paired=design.family != "control")
-        first, second = shown.stacked("draw", "train", slice(min(design.batch, shown.chunk)))
-    for index, (result, views, setting) in enumerate(zip(results, source.views["test"], settings)):
+        first, second = shown.viewed("draw", "train", slice(min(design.batch, shown.chunk)))
+    for index, (result, setting) in enumerate(zip(results, settings)):
         arrays = {"first": _shown(first[index]), "second": _shown(second[index])}
         if design.final:
             arrays |= member_tensors(trained, index) | source.statistics[setting]
@@ -79,8 +74,8 @@ def compute(data: Dataset, runs: Sequence[Run[Design, Member]], loop: Loop) -> l
         if {"effective_rank", "val_mi_bits"} <= (found := result.metrics).keys():
             found["blind_score"] = blind_score(found["effective_rank"], found["val_mi_bits"], found["cap_bits"])
         result.metrics["identical"] = torch.equal(first[index], second[index])
-        if views.true_bits is not None:
-            result.metrics["true_bits"] = views.true_bits
+        if true_bits := source.views["test"].true_bits:
+            result.metrics["true_bits"] = true_bits[index]
     return results
 
 
@@ -95,9 +90,8 @@ def _add_probes(results: list[Result], encode: Callable[..., list[Tensor]], sour
     for name, size in sizes.items():
         features.append(torch.cat(source.read(encode, "whole", name, size), 2))
         tasks.append({"class": source.targets[name][:size].expand(len(results), -1)})
-        if source.views[name][0].tasks:
-            drawn = source.each("tasks", name, slice(size))
-            tasks[-1] |= {task: torch.stack([member[task] for member in drawn]) for task in drawn[0]}
+        if drawn_labels := source.views[name].tasks:
+            tasks[-1] |= drawn_labels(source.chance(name, features[-1].shape[1]))
     for task in tasks[0]:
         for count in sorted({most, *(count for count in design.label_counts if count < most)}):
             on_val, on_test = probe(features, [split[task] for split in tasks], count)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Generator, Tensor, nn
+from torch import Tensor, nn
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.mismatch import Preparer
@@ -20,7 +20,7 @@ from pipeline.pack.saved import rebuilt, saved_module
 from pipeline.run import Finished
 from pipeline.settings import parse, plain
 from pipeline.views.encoders import LAYERS, Encoders
-from pipeline.views.families import Examples, Family, Pair, Views, family_of
+from pipeline.views.families import Examples, Family, Pair, family_of
 from pipeline.views.generator import ViewGenerator
 from pipeline.views.settings import Custom, Families, Training
 
@@ -87,14 +87,15 @@ class ViewsModel(nn.Module):
         x = self._prepared(raw) if self.backbone is None else self._prepared.pictures(raw)
         x = x.to(next(self.parameters()).device)
         x = self._family.prepare(x, self._setting, dict(self.named_buffers(recurse=False)))
-        return x if self.generator is None else self.generator.frozen([x])[0]
+        return x if self.generator is None else self.generator.frozen(x.unsqueeze(0))[0]
 
     def draw(self, x: Tensor, seed: int | None = None) -> Pair:
         """Fresh views of prepared examples. Without a seed they follow torch's global generator."""
         if self.family == "mask" and len(x) < 2:
             raise UserError("these views swap cells between the rows of a batch, so they need more than one row")
         seed = int(torch.randint(2**31, ())) if seed is None else seed
-        return self._views(x).draw(x, Generator(x.device).manual_seed(seed))
+        first, second = self._viewed("draw", x, seed)
+        return first[0], second[0]
 
     def forward(self, x: Tensor) -> Tensor:
         """Features of prepared examples."""
@@ -103,8 +104,8 @@ class ViewsModel(nn.Module):
 
             return self.encoders(standardised(self.about["encoding"], self.backbone(x)).unsqueeze(0))[0].squeeze(0)
         whole_example = self.about["function"] and len(self.about["shapes"]) == 1
-        seen = (x,) if whole_example else self._views(x).whole(x, Generator(x.device).manual_seed(0))
-        return torch.cat(self.encoders(*(view.unsqueeze(0) for view in seen)), 2).squeeze(0)
+        seen = (x.unsqueeze(0),) if whole_example else self._viewed("whole", x, 0)
+        return torch.cat(self.encoders(*seen), 2).squeeze(0)
 
     @property
     def _family(self) -> Family:
@@ -114,8 +115,10 @@ class ViewsModel(nn.Module):
         given = Code.parse(self._function or self._missing_function)
         return family_of(self.family, Custom(given, (self.setting,), shared_encoder=len(self.about["shapes"]) == 1))
 
-    def _views(self, x: Tensor) -> Views:
-        return self._family.views(self._setting, Examples(x))
+    def _viewed(self, part: str, x: Tensor, seed: int) -> tuple[Tensor, ...]:
+        """As a pack of one."""
+        views = self._family.views([self._setting], Examples(x))
+        return getattr(views, part)(x.unsqueeze(0), views.chance(Seeds([seed], x.device), "train views", 0, len(x)))
 
     def _missing_function(self, *arguments: Any) -> None:
         raise UserError(

@@ -1,33 +1,51 @@
 """Scenes of a digit at a position on a background. Two views share some factors and redraw the rest."""
 
+from collections.abc import Sequence
+
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
+
+from pipeline.pack.random import below, take
 
 GRID = 3  # positions along each axis
+DRAWN = ("position", "background", "variant")  # for each scene. A variant of a background is never shared
 
 
-def factors(x: Tensor, backgrounds: Tensor, generator: Generator) -> dict[str, Tensor]:
-    counts = {"position": GRID**2, "background": len(backgrounds)}
-    return {name: torch.randint(n, (len(x),), generator=generator, device=x.device) for name, n in counts.items()}
+class Scenes:
+    """For a pack, with the factors that each member shares. `backgrounds` is (kinds, variants, side, side)."""
 
+    UNIFORMS = 2 * len(DRAWN) + 1
 
-def render(digits: Tensor, drawn: dict[str, Tensor], backgrounds: Tensor, generator: Generator) -> Tensor:
-    """`backgrounds` is (kinds, variants, side, side). Each scene takes a random variant of its kind."""
-    kinds, variants, side, _ = backgrounds.shape
-    size = digits.shape[-1]
-    variant = torch.randint(variants, (len(digits),), generator=generator, device=digits.device)
-    canvas = backgrounds.view(kinds * variants, -1).index_select(0, drawn["background"] * variants + variant)
-    steps = torch.arange(size, device=digits.device)
-    corner = (drawn["position"] // GRID * side + drawn["position"] % GRID) * ((side - size) // (GRID - 1))
-    pixels = corner.unsqueeze(1) + (steps.unsqueeze(1) * side + steps).flatten()
-    return canvas.scatter_add_(1, pixels, digits.flatten(1)).clamp_(max=1).view(-1, 1, side, side)
+    def __init__(self, backgrounds: Tensor, digit_side: int, shared: Sequence[Sequence[str]]) -> None:
+        kinds, self.variants, self.side, _ = backgrounds.shape
+        self.canvases, on = backgrounds.view(kinds * self.variants, -1), backgrounds.device
+        self.counts = torch.tensor([GRID**2, kinds, self.variants], device=on)
+        self.is_shared = torch.tensor([[[name in own for name in DRAWN]] for own in shared], device=on)
+        self.shares_digit = torch.tensor([["digit" in own] for own in shared], device=on)
 
+        def square(steps: Tensor) -> Tensor:
+            return (steps.unsqueeze(1) * self.side + steps).flatten()
 
-def pair(x: Tensor, shared: tuple[str, ...], generator: Generator, backgrounds: Tensor) -> tuple[Tensor, Tensor]:
-    """A shared digit is the same image, so no label is used."""
-    first, second = factors(x, backgrounds, generator), factors(x, backgrounds, generator)
-    second |= {name: first[name] for name in shared if name in first}
-    # Drawn with replacement, so that the two digits are independent.
-    others = torch.randint(len(x), (len(x),), generator=generator, device=x.device)
-    digits = x if "digit" in shared else x.index_select(0, others)
-    return render(x, first, backgrounds, generator), render(digits, second, backgrounds, generator)
+        corners = square(torch.arange(GRID, device=on) * ((self.side - digit_side) // (GRID - 1)))
+        self.pixels = corners.unsqueeze(1) + square(torch.arange(digit_side, device=on))  # of each position
+
+    def factors(self, uniform: Tensor) -> dict[str, Tensor]:
+        return dict(zip(DRAWN, below(uniform[..., : len(DRAWN)], self.counts).unbind(2)))
+
+    def tasks(self, uniform: Tensor) -> dict[str, Tensor]:
+        return {name: values for name, values in self.factors(uniform).items() if name != "variant"}
+
+    def render(self, digits: Tensor, uniform: Tensor) -> Tensor:
+        drawn = self.factors(uniform)
+        canvas = take(self.canvases, drawn["background"] * self.variants + drawn["variant"])
+        canvas.scatter_add_(2, take(self.pixels, drawn["position"]), digits.flatten(2))
+        return canvas.clamp_(max=1).unflatten(2, (1, self.side, self.side))
+
+    def pair(self, x: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+        """A shared digit is the same image, so no label is used."""
+        first, second, of_digit = uniform.split(len(DRAWN), 2)
+        members, batch = x.shape[:2]
+        own = torch.arange(members * batch, device=x.device).view(members, batch)
+        others = own[:, :1] + below(of_digit[..., 0], batch)  # with replacement, so that the two are independent
+        digits = take(x.flatten(0, 1), own.where(self.shares_digit, others))
+        return self.render(x, first), self.render(digits, first.where(self.is_shared, second))

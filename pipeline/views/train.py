@@ -1,7 +1,7 @@
 """Trains encoders by InfoNCE and, on the same views, the classifiers that measure what a view says of the label."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +14,12 @@ from pipeline.pack.loop import Loop, member_rows
 from pipeline.pack.random import Seeds
 from pipeline.views.encoders import Encoders
 from pipeline.views.settings import Design
+from pipeline.views.source import Feed
 
 CURVE_POINTS = 10
 WARM_UP_SHARE = 0.1  # of the steps. After them the rate falls in a line to zero
 METER_HIDDEN = 64
-FEATURE_SCALE = 0.25  # of the features that the meter reads, which puts them on a par with pixels
+FEATURE_SCALE = 0.25  # the root mean square of the features that the meter reads, which puts them on a par with pixels
 
 
 class Meter(nn.Module):
@@ -41,8 +42,9 @@ class Meter(nn.Module):
         """What each classifier adds to the log prior: (members, batch, classes)."""
         evidence = []
         for classifier, view, found in zip(self.classifiers, views, features):
-            unit_scale = functional.rms_norm(found.detach(), found.shape[-1:], eps=1e-6)
-            evidence.append(classifier(torch.cat([flat(view, 2), FEATURE_SCALE * unit_scale], 2)))
+            length = torch.linalg.vector_norm(found.detach(), dim=2, keepdim=True).clamp_min(1e-2)
+            scaled = found.detach() * (FEATURE_SCALE * math.sqrt(found.shape[2]) / length)
+            evidence.append(classifier(torch.cat([flat(view, 2), scaled], 2)))
         return evidence
 
     def nats(self, evidence: Tensor, y: Tensor) -> Tensor:
@@ -55,32 +57,34 @@ def learning_rate(design: Design, step: int) -> float:
     return design.learning_rate * min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
 
 
-def train(
-    encoders: Encoders,
-    meter: Meter | None,
-    batch: Callable[[int], tuple[Sequence[Tensor], Tensor]],
-    design: Design,
-    loop: Loop,
-) -> None:
-    """`batch(step)` gives the two views, each of (members, batch, ...), and their labels. A control's encoders stay."""
+def train(encoders: Encoders, meter: Meter | None, feed: Feed, design: Design, loop: Loop) -> None:
+    """A control's encoders stay as they are."""
     is_control = design.family == "control"
     trained = nn.ModuleList(filter(None, [None if is_control else encoders, meter]))
     encoders.train(not is_control)
     if not trained:
         return
     optimiser = Adam(trained.parameters())
-    for step in loop.steps("encoders", design.steps, trained, optimiser):
-        views, y = batch(step)
+
+    def descend(rate: Tensor, *inputs: Tensor) -> Tensor:
+        """Returns each member's I_NCE."""
+        *pair, y = feed.batch(*inputs)
+        views = [view.to(loop.dtype) for view in pair]
         if is_control:
             with torch.no_grad():
                 features, bound = encoders(views[0]), y.new_zeros(len(y), dtype=torch.float32)
         else:
-            features = encoders(*views)
-            bound = encoders.bound(features)
+            features, bound = encoders.contrast(*views)
         loss = -bound
-        if meter is not None:
-            loss = loss + sum(meter.nats(evidence, y).mean(1) for evidence in meter(views, features))
+        for evidence in meter(views, features) if meter else ():
+            loss = loss + meter.nats(evidence, y).mean(1)  # type: ignore[union-attr]
         loss.sum().backward()
-        optimiser.step(learning_rate(design, step))
+        optimiser.step(rate)
+        return bound.detach()
+
+    # In eval mode, modules are called one by one, each under its own seed.
+    captured = descend if is_control and encoders.firsts else loop.captured(descend, encoders)
+    for step in loop.steps("encoders", design.steps, trained, optimiser):
+        bound = captured(loop.scalar(learning_rate(design, step)), *feed.inputs(step))
         if not is_control and (step + 1) % math.ceil(design.steps / CURVE_POINTS) == 0:
-            loop.record(step + 1, member_rows({"train/mi_bits": bound.detach() / math.log(2)}))
+            loop.record(step + 1, member_rows({"train/mi_bits": bound / math.log(2)}))
