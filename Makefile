@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: report test long faults oldest bench install
+.PHONY: report test long faults oldest bench gpu install
 
 report: install
 	.venv/bin/dvc repro
@@ -29,6 +29,11 @@ bench: install
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	.venv/bin/python -m benchmarks.inputs
 	for name in ei ei_wide vib views modules embed mi sweep interfaces; do .venv/bin/python -m benchmarks.$$name || exit; done
+
+gpu: install
+	.venv/bin/python -m benchmarks.inputs
+	.venv/bin/pytest tests/test_cuda.py
+	.venv/bin/python -m benchmarks.gpu
 
 install: .venv/installed
 

@@ -16,6 +16,7 @@ from benchmarks.timing import DEVICE, one_core, timed
 from pipeline.ei import measure
 from pipeline.ei.bins import OutputBins, thresholds
 from pipeline.ei.kernels import linear
+from pipeline.ei.measurement import Measurement
 from pipeline.ei.polytope import Polytopes
 from pipeline.ei.preimages import Preimages
 
@@ -23,10 +24,13 @@ BINS, SEEDS, SPLIT_DRAWS = 8, 8, 24
 CUTS = thresholds(nn.Tanh(), OutputBins(-1, 1, BINS), torch.device("cpu"))
 
 
+def timed_layer(inputs: int, outputs: int) -> tuple[float, Measurement]:
+    return timed(measure, linear(torch.randn(outputs, inputs, device=DEVICE) * 1.5 / inputs**0.5), "tanh")
+
+
 def speed() -> None:
     for inputs, outputs in ((196, 256), (784, 1024), (768, 3072), (4096, 4096)):
-        layer = linear(torch.randn(outputs, inputs, device=DEVICE) * 1.5 / inputs**0.5)
-        seconds, found = timed(measure, layer, "tanh")
+        seconds, found = timed_layer(inputs, outputs)
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         error = found.ei_stderr / found.ei
         print(

@@ -63,11 +63,11 @@ def plain_errors(model: nn.ModuleList, data: Dataset) -> list[float]:
     return [float((scores.argmax(1).cpu().numpy() != data.test.y).mean()) for scores in (sampled, by_mean)]
 
 
-def main() -> None:
-    one_core()
+def compare(precision: str) -> float:
+    """Prints both ways' errors and times, and returns the ratio of the times."""
     datasets = defaults()
     data = datasets["main"]
-    runs = study.plan(Settings(), parse(Common, {"precision": (sys.argv[1:] or ["auto"])[0]}), datasets)
+    runs = study.plan(Settings(), parse(Common, {"precision": precision}), datasets)
     design, rows = runs[0].shared, []
     warm = dataclasses.replace(design, steps=20)
     plain(data, warm, runs[0].own)
@@ -89,7 +89,9 @@ def main() -> None:
         f"vib: {len(rows) // 2} runs in {total['packs']:.1f} s, plain {total['plain']:.1f} s: "
         f"{total['plain'] / total['packs']:.2f} times faster"
     )
+    return total["plain"] / total["packs"]
 
 
 if __name__ == "__main__":
-    main()
+    one_core()
+    compare((sys.argv[1:] or ["auto"])[0])

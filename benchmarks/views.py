@@ -78,13 +78,16 @@ def plain(data: Dataset, design: Design, setting: object, seed: int) -> float:
     return float(right[-1].double().mean())
 
 
-def main() -> None:
-    one_core()
+def compare(precision: str) -> float:
+    """Prints both ways' accuracies and times, and returns the ratio of the times."""
     datasets = defaults()
-    rows = []
-    common = parse(Common, {"precision": (sys.argv[1:] or ["auto"])[0]})
+    rows: list[tuple] = []
+    common = parse(Common, {"precision": precision})
     for pack in packed(plan(Settings(), common, datasets), lambda run: run.shared.family in FAMILIES):
         data, design = datasets[pack[0].dataset], pack[0].shared
+        if not rows:  # libraries start at their first call
+            compute(data, pack[:1], Loop(DEVICE))
+            plain(data, design, **vars(pack[0].own))
         seconds, results = timed(compute, data, pack, Loop(DEVICE))
         rows += [("packs", design.family, seconds / len(pack), result.metrics["probe_accuracy"]) for result in results]
         rows += [("plain", design.family, *timed(plain, data, design, **vars(run.own))) for run in pack]
@@ -95,7 +98,9 @@ def main() -> None:
         f"views: {len(rows) // 2} runs in {total['packs']:.1f} s, plain {total['plain']:.1f} s: "
         f"{total['plain'] / total['packs']:.2f} times faster"
     )
+    return total["plain"] / total["packs"]
 
 
 if __name__ == "__main__":
-    main()
+    one_core()
+    compare((sys.argv[1:] or ["auto"])[0])

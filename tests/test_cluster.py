@@ -124,14 +124,34 @@ def test_a_cuda_error_is_retried_in_a_fresh_process_and_named_if_it_stays(tmp_pa
     assert len(set(log.read_text().split())) == len(log.read_text().split()) > 2
 
 
+# No pack ends until three workers are at work, however slowly they start.
+GATHERING = """
+import os
+import time
+from pathlib import Path
+
+
+def pair(x, setting, generator):
+    if "RAY_JOB_ID" in os.environ:
+        Path({folder!r}, str(os.getpid())).touch()
+        deadline = time.monotonic() + 180
+        while len(os.listdir({folder!r})) < 3:
+            assert time.monotonic() < deadline, "no third worker came"
+            time.sleep(0.1)
+    return x, x.roll(setting, -1)
+"""
+
+
 @pytest.mark.long
-def test_a_sweep_grows_a_cluster_from_no_workers_to_three(autoscaled):
-    study = Workspace.init(autoscaled.drivers / "grown", *MANY_PACKS, f"cluster.address={autoscaled.address}")
-    assert "set cluster.workers" in study.repro("vib", check=False, **autoscaled.env).stderr
-    study.set(cluster__workers=3, cluster__worker={"CPU": 1}, cluster__wait_seconds=60)
-    study.repro("vib", **autoscaled.env)
-    study.assert_whole("vib")
-    assert study.table("vib/runs")["node"].nunique() == 3
+def test_a_sweep_grows_a_cluster_from_no_workers_to_three(autoscaled, tmp_path):
+    options = ("vib.enabled=false", "ei.enabled=false", "views.families={}", FAMILY, "cluster.max_pack=1")
+    study = Workspace.init(autoscaled.drivers / "grown", *options, f"cluster.address={autoscaled.address}")
+    (study.path / "own.py").write_text(GATHERING.format(folder=str(tmp_path)))
+    assert "set cluster.workers" in study.repro("views", check=False, **autoscaled.env).stderr
+    study.set(cluster__workers=3, cluster__worker={"CPU": 1}, cluster__wait_seconds=120)
+    study.repro("views", **autoscaled.env)
+    study.assert_whole("views")
+    assert study.table("views/runs")["node"].nunique() == 3  # of the five that the autoscaler would give
 
 
 @pytest.mark.long

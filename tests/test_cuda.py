@@ -5,6 +5,9 @@ import pytest
 import torch
 from test_ei import REFERENCE, linear
 from test_ei_wide import WIDE
+from test_modules import bare
+from test_pack import MEMBERS
+from test_steps import FURTHER, figures, vib_pack
 from test_views import CASES, datasets, planned, started  # noqa: F401
 
 from benchmarks import closed_forms, own_models
@@ -13,6 +16,7 @@ from pipeline.ei import measure
 from pipeline.ei import runs as ei_runs
 from pipeline.ei import settings as ei_settings
 from pipeline.mi import estimate
+from pipeline.pack.graph import Graphed
 from pipeline.pack.loop import Loop
 from pipeline.pack.start import starts_of
 from pipeline.run import Run
@@ -78,6 +82,30 @@ def test_own_modules_learn_as_on_the_cpu(digits, function):
         np.mean([r.metrics["izy_bits"] for r in vib_runs.compute(digits, runs, Loop(d))]) for d in ("cpu", "cuda")
     )
     assert cuda == pytest.approx(cpu, rel=0.1)
+
+
+def on_cuda(compute, data, runs):
+    """The figures of an eager loop and of a graph, with the steps that were captured."""
+    eager, graphed, steps = Loop("cuda"), Loop("cuda"), []
+    eager.replayer, graphed.replayer = None, lambda step: steps.append(Graphed(step)) or steps[-1]
+    return *(figures(compute(data, runs, loop), loop) for loop in (eager, graphed)), steps
+
+
+@pytest.mark.parametrize("function", [None, own_models.mlp, own_models.Transformer, own_models.Recurrent])
+def test_a_vib_graph_equals_the_eager_loop(digits, function):
+    own = {"code": Code.parse(bare(function)), "encoder": "own"} if function else {}
+    eager, graphed, steps = on_cuda(vib_runs.compute, digits, vib_pack(digits, [0, 1], MEMBERS, **own))
+    np.testing.assert_allclose(graphed, eager, atol=2e-3, rtol=2e-3)
+    assert steps and all(step.replay for step in steps)
+
+
+@pytest.mark.parametrize("name, family, settings, design", CASES + FURTHER)
+def test_a_views_graph_equals_the_eager_loop(datasets, name, family, settings, design):  # noqa: F811
+    design = design | ({"generator_steps": 40} if "generator_steps" in design else {})
+    runs = started(datasets[name], planned(family, settings, **design))
+    eager, graphed, steps = on_cuda(views_runs.compute, datasets[name], runs)
+    np.testing.assert_allclose(graphed, eager, atol=1e-2, rtol=1e-2)
+    assert steps and all(step.replay for step in steps)
 
 
 def test_estimate():

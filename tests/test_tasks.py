@@ -191,7 +191,9 @@ def test_a_number_that_is_pure_noise_is_not_learned(study):
 def test_every_study_answers_without_labels(study, tmp_path):
     random = np.random.default_rng(0)
     x = pd.DataFrame(random.normal(size=(600, 2)) @ random.normal(size=(2, 12)) + random.normal(0, 0.1, (600, 12)))
-    result = run_study(study, x, **QUICK[study])
+    result = run_study(
+        study, x, **QUICK[study] | ({"steps": 900} if study == "vib" else {})
+    )  # until β = 1 has converged
     start = {"vib": "Use β = 1 in a β-VAE", "views": "Use noise at", "ei": ""}[study]
     assert result.answer.startswith(start) and "no labels" in text_of(result, tmp_path)
     if study == "ei":

@@ -11,10 +11,9 @@ from pipeline.data.cells import as_numbers
 from pipeline.data.header import Wanted
 from pipeline.data.npy import holds_records, load_npy
 from pipeline.data.numpy_files import INPUT_NAMES, Archive
-from pipeline.data.pictures import is_picture, read_pictures
+from pipeline.data.pictures import is_picture, pictures_in, read_pictures
 from pipeline.data.tables import read_table
 from pipeline.errors import UserError
-from pipeline.files import files_in
 
 
 def read_examples(path: Path, recipe: Mapping[str, Any]) -> pd.DataFrame | np.ndarray | list[Path]:
@@ -32,7 +31,7 @@ def read_examples(path: Path, recipe: Mapping[str, Any]) -> pd.DataFrame | np.nd
     if "columns" in recipe and path.is_file() and not is_picture(path):
         return _rows(path, recipe)
     if "low" in recipe and (path.is_dir() or is_picture(path)):
-        paths = [path / name for name in files_in(path) if is_picture(name)] if path.is_dir() else [path]
+        paths = pictures_in(path) if path.is_dir() else [path]
         if not paths:
             raise UserError(f"{path} holds no images")
         return paths if "embed" in recipe else pictures_for(paths, recipe)

@@ -31,6 +31,10 @@ def is_picture(path: Path) -> bool:
     return kind in Image.OPEN and kind != "EPS"  # PIL runs Ghostscript on those
 
 
+def pictures_in(folder: Path) -> list[Path]:
+    return [folder / name for name in files_in(folder) if is_picture(name)]
+
+
 def read_picture_folder(folder: Path, test_folder: Path | None, settings: DataSettings) -> Source:
     """Every picture is brought to the commonest reduced size. Without subfolders, there are no labels."""
     side, labelled = settings.longer_side, settings.task != "none"

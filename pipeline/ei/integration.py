@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from pipeline.ei.bins import Activation, OutputBins, Range, activation_module
 from pipeline.ei.cautions import some_outputs
 from pipeline.ei.channel import Channel, only_inputs, only_outputs, open_channel
+from pipeline.ei.kernels import plain
 from pipeline.ei.layer import check
 from pipeline.ei.nested import Precision
 from pipeline.ei.ranges import ranged_on
@@ -57,6 +58,7 @@ def integrated_information(
     """
     precision = Precision(tolerance / math.sqrt(3), 0.005, MAX_SAMPLES)
     check(layer, bins, bins, "clip", replace(precision, bits=tolerance))
+    layer = plain(layer)
     if type(layer) is not nn.Linear or min(layer.weight.shape) < 2 or sum(layer.weight.shape) > MAX_UNITS:
         raise UserError(
             f"integrated information needs a Linear of at least 2 units a side, and at most {MAX_UNITS} in all"

@@ -9,11 +9,10 @@ from torch import nn
 
 from pipeline.data.backbones import PictureBackbone, fetch, open_backbone
 from pipeline.data.header import Wanted
-from pipeline.data.pictures import full_picture, holds_shades, is_picture
+from pipeline.data.pictures import full_picture, holds_shades, is_picture, pictures_in
 from pipeline.data.source import check_limits, listed
 from pipeline.data.tables import read_table
 from pipeline.errors import UserError
-from pipeline.files import files_in
 
 BATCH_PICTURES, BATCH_TEXTS = 16, 4
 MOST_TOKENS = 128  # of a text. Ranges need many tokens, not long texts
@@ -24,7 +23,7 @@ def model_on(name: str, data: Path, column: str | None, count: int) -> tuple[nn.
     if not data.exists():
         raise UserError(f"{data} does not exist")
     are_pictures = data.is_dir()
-    examples: Sequence[Any] = _pictures(data) if are_pictures else _texts(data, column)
+    examples: Sequence[Any] = pictures_in(data) if are_pictures else _texts(data, column)
     if len(examples) < 2:
         raise UserError(
             f"{data} holds {len(examples)} {'pictures' if are_pictures else 'texts'}, and ranges need several"
@@ -42,10 +41,6 @@ def model_on(name: str, data: Path, column: str | None, count: int) -> tuple[nn.
 
     words = f"{len(taken):,} of the {len(examples):,} {'pictures' if are_pictures else 'texts'} in {data.name}"
     return backbone.model, batches(), f"Each unit is measured over the range that it takes on {words}."
-
-
-def _pictures(folder: Path) -> list[Path]:
-    return [folder / name for name in files_in(folder) if is_picture(name)]
 
 
 def _in_colour(path: Path) -> np.ndarray:

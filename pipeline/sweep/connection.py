@@ -26,6 +26,7 @@ QUIET = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even when asked for silence
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would swallow Ctrl-C
+    "TUNE_MAX_PENDING_TRIALS_PG": "200",  # with a searcher it would be 1, and an autoscaler would add a node at a time
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # the store is what resumes a sweep
 }
 

@@ -1,6 +1,7 @@
 """Runs packs as Ray Tune trials, and hands their news to the driver."""
 
 import logging
+import math
 import os
 import pickle
 import platform
@@ -10,7 +11,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ from ray.tune.progress_reporter import TrialProgressCallback
 from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError
 from pipeline.sweep import gpu
-from pipeline.sweep.capacity import Placed, describe, live_nodes, room, slots
+from pipeline.sweep.capacity import Placed, Resources, describe, live_nodes, room, slots
+from pipeline.sweep.dealer import Dealer
 from pipeline.sweep.job import Job, Listener, News
 from pipeline.sweep.packs import Pack
 from pipeline.sweep.settings import Cluster
@@ -109,12 +111,15 @@ class Relay(tune.Callback):
             )
 
 
-def _at_once(cluster: Cluster, placed: list[Placed]) -> int:
-    """Trials that wait for a node are what makes an autoscaler add one, and they go when the driver does."""
-    # Under one limit, packs of one kind that wait would keep those of another from starting.
-    if (cluster.address and not cluster.workers) or any(each.request != placed[0].request for each in placed):
-        return len(placed)
-    return max(1, room(cluster, live_nodes(), placed[0].request))
+def _room(cluster: Cluster) -> Callable[[Resources], float]:
+    if cluster.address and not cluster.workers:  # as many as an autoscaler will give
+        return lambda request: math.inf
+
+    @lru_cache(16)
+    def at(second: int, *request: tuple[str, float]) -> int:
+        return room(cluster, live_nodes(), dict(request))
+
+    return lambda request: at(int(time.monotonic()), *request.items())
 
 
 def run_trials(
@@ -136,8 +141,9 @@ def run_trials(
     )
     tuner = tune.Tuner(
         tune.with_resources(trainable, lambda config: tune.PlacementGroupFactory([requests[config["pack"]]])),
-        param_space={"pack": tune.grid_search(list(range(len(packs))))},
-        tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=_at_once(cluster, placed)),
+        tune_config=tune.TuneConfig(
+            reuse_actors=True, search_alg=Dealer(placed, _room(cluster)), num_samples=len(packs)
+        ),
         run_config=tune.RunConfig(
             storage_path=str(scratch / "tune"),
             verbose=0,

@@ -2,11 +2,13 @@
 
 import platform
 from collections.abc import Mapping
+from functools import cache
 from importlib import metadata
 
 from pipeline.errors import UserError
 
 
+@cache
 def versions() -> dict[str, str]:
     """Python's patch level is left to Ray, which needs it equal only between nodes."""
     installed = next((found.version for found in metadata.distributions(name="infosweep")), "not installed")

@@ -11,6 +11,7 @@ import tempfile
 import time
 import uuid
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ class Order:
     files: list[Path]  # of the user's code
     plans: dict[str, list[Run]]  # of the studies that build the user's modules
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Of all that its results follow from."""
         settings = plain({**vars(self.settings), "cluster": None, "studies": dict(self.settings.studies)})

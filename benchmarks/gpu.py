@@ -1,0 +1,94 @@
+"""All that only a GPU can show, as a table for the docs. It fails if a target is missed.
+
+python -m benchmarks.gpu [speed] [vib] [views] [ei]
+
+The CPU's runs are kept beside the inputs. `python -m benchmarks.gpu cpu` computes them in advance, on any machine.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks import ei_wide, vib, views
+from benchmarks.timing import DEVICE, INPUTS, defaults, one_core, timed
+from pipeline import run_study
+from pipeline.data.dataset import SPLITS
+from pipeline.studies import STUDIES
+
+VIB_RATIO, VIEWS_RATIO, EI_SECONDS = 30, 10, 5
+
+
+@dataclass(frozen=True)
+class Check:
+    what: str
+    measured: str
+    target: str
+    is_met: bool
+
+
+def speed() -> Iterator[Check]:
+    threads = torch.get_num_threads()
+    one_core()
+    for name, ratio, least in (("VIB", vib.compare("auto"), VIB_RATIO), ("Views", views.compare("auto"), VIEWS_RATIO)):
+        yield Check(f"{name} against a plain loop", f"{ratio:.1f} times", f"{least} times", ratio >= least)
+    torch.set_num_threads(threads)
+    ei_wide.timed_layer(196, 256)  # starts the libraries
+    seconds, found = ei_wide.timed_layer(4096, 4096)
+    measured = f"{seconds:.1f} s, to {found.ei_stderr / found.ei:.1%}"
+    yield Check("Whole EI of 4096-4096", measured, f"{EI_SECONDS} s", seconds <= EI_SECONDS and found.ei > 0)
+
+
+def claims(study: str, folder: Path | None = None) -> list[dict[str, Any]]:
+    """Of the default study on the bundled digits."""
+    splits = [getattr(defaults()["main"], name) for name in SPLITS]
+    x, y = np.concatenate([split.x[:, 0] for split in splits]), np.concatenate([split.y for split in splits])
+    return run_study(study, x, y, folder=folder).claims
+
+
+def overlaps(first: Sequence[dict[str, Any]], second: Sequence[dict[str, Any]]) -> list[bool]:
+    """For each difference on which claims of both lists turn, whether its two intervals meet."""
+
+    def intervals(claims: Sequence[dict[str, Any]]) -> dict[tuple, tuple[float, float]]:
+        gaps = {(claim["id"], gap["what"]): (gap["low"], gap["high"]) for claim in claims for gap in claim["gaps"]}
+        return {name: ends for name, ends in gaps.items() if None not in ends}
+
+    one, two = intervals(first), intervals(second)
+    return [one[name][0] <= two[name][1] and two[name][0] <= one[name][1] for name in one.keys() & two.keys()]
+
+
+def agreement(study: str) -> Iterator[Check]:
+    command = [sys.executable, "-m", "benchmarks.gpu", "cpu", study]
+    subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
+    seconds, found = timed(claims, study)
+    met = overlaps(found, json.loads((INPUTS / f"{study}.json").read_text()))
+    measured = f"{sum(met)} of {len(met)} intervals meet the CPU's, in {seconds:.0f} s"
+    yield Check(f'`run_study("{study}")`', measured, "all", bool(met) and all(met))
+
+
+def main(parts: Sequence[str]) -> None:
+    checks = [check for part in parts for check in (speed() if part == "speed" else agreement(part))]
+    device = torch.cuda.get_device_name() if DEVICE.type == "cuda" else "a CPU"
+    print(f"\n| On {device}, with torch {torch.__version__} | Measured | Target | Met |\n|---|---|---|---|")
+    for check in checks:
+        print(f"| {check.what} | {check.measured} | {check.target} | {'yes' if check.is_met else '**no**'} |")
+    sys.exit(not all(check.is_met for check in checks))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["cpu"]:
+        if DEVICE.type == "cuda":
+            sys.exit("Hide the GPU from these runs, with CUDA_VISIBLE_DEVICES=")
+        for name in sys.argv[2:] or STUDIES:
+            (INPUTS / f"{name}.json").write_text(json.dumps(claims(name, INPUTS / "cpu")))
+    elif DEVICE.type == "cuda":
+        main(sys.argv[1:] or ["speed", *STUDIES])
+    else:
+        sys.exit("torch sees no GPU")
