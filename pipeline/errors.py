@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from pipeline.collector import collect_less
+
 
 class UserError(ValueError):
     """Bad input, or a condition that the user can mend. The message names the cause."""
@@ -12,7 +14,8 @@ class UserError(ValueError):
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Ends the process with one message for the failures that are no bug."""
+    """Around a whole command or stage. Ends the process with one message for the failures that are no bug."""
+    collect_less()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' names may not fit the terminal's encoding
     try:

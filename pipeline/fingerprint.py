@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+import os
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,11 @@ PLUMBING = tuple(
     )
 )
 DIGEST_GLOB = "[0-9a-f]" * 20
+
+
+def with_package() -> str:
+    """A PYTHONPATH on which another process finds this copy of the package."""
+    return os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
 
 
 def digest(content: Any) -> str:

@@ -279,6 +279,14 @@ def test_init_overwrites_nothing_and_leaves_nothing_after_an_error(smoke, tmp_pa
     assert not (tmp_path / "new").exists()
 
 
+def test_a_brief_sweep_starts_no_ray_and_gives_the_same_runs(smoke, tmp_path):
+    study = Workspace.init(tmp_path / "study", "cluster.brief_seconds=60")
+    study.repro("vib")
+    study.assert_whole("vib")
+    pd.testing.assert_frame_equal(study.table("vib"), smoke.table("vib"), atol=1e-4, rtol=1e-4)
+    assert study.table("vib/runs")["node"].isna().all() and smoke.table("vib/runs")["node"].notna().all()
+
+
 @pytest.mark.parametrize(
     "modules, unwanted",
     [

@@ -2,7 +2,9 @@
 
 import platform
 import sys
+import time
 from contextlib import nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +18,8 @@ from pipeline.deferred import Code
 from pipeline.errors import UserError
 from pipeline.run import Result, Run
 from pipeline.sweep import gpu, store, worker
-from pipeline.sweep.capacity import place
+from pipeline.sweep.capacity import Placed, place, slots
+from pipeline.sweep.dealer import Dealer
 from pipeline.sweep.job import Job
 from pipeline.sweep.on_ray import on_ray
 from pipeline.sweep.packs import make_packs
@@ -143,6 +146,26 @@ def test_workers_that_are_asked_for_count_before_they_come():
         requests(Cluster(cpus_per_pack=32, gpus_per_pack=1), [{"CPU": 16, "GPU": 2}], [1])
     with pytest.raises(ValueError, match="what each of the workers has"):
         Cluster(workers=3)
+
+
+def test_no_more_packs_are_dealt_than_the_workers_hold_and_neither_kind_waits_for_the_other():
+    requests = [{"GPU": 1}, {"GPU": 0.5}, {"GPU": 0.5}, *[{"CPU": 1}] * 3]
+    dealer = Dealer([Placed({}, request) for request in requests], lambda wanted: slots([{"CPU": 2, "GPU": 1}], wanted))
+    assert [dealer.suggest(trial) for trial in "abcd"] == [{"pack": 0}, {"pack": 3}, {"pack": 4}, None]
+    dealer.on_trial_complete("a")
+    assert [dealer.suggest(trial) for trial in "efg"] == [{"pack": 1}, {"pack": 2}, None]
+    dealer.on_trial_complete("b", error=True)
+    assert [dealer.suggest(trial) for trial in "hi"] == [{"pack": 5}, dealer.FINISHED]
+
+
+def test_ray_gets_the_rest_of_a_sweep_that_only_seemed_brief(monkeypatch):
+    todo, on_workers = {key: replace(run, seconds=1e-3) for key, run in runs([0, 1, 2]).items()}, []
+    monkeypatch.setattr("pipeline.sweep.connection.connect", lambda *arguments: nullcontext("scratch"))
+    monkeypatch.setattr("pipeline.sweep.on_ray._execute", lambda *arguments: on_workers.extend(arguments[3]))
+    slow = Code.parse(lambda data, pack, loop: time.sleep(0.3) or [Result({})])
+    with on_ray(Cluster(brief_seconds=0.1), [], 0) as execute:
+        execute(Job(slow), todo, {}, lambda pack, news: [todo.pop(key) for key in news.results])
+    assert on_workers == ["key1", "key2"]
 
 
 def test_other_versions_are_named():

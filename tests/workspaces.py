@@ -63,7 +63,8 @@ class Workspace:
 
     @classmethod
     def init(cls, path, *assignments, options=()):
-        sets = [word for assignment in assignments for word in ("--set", assignment)]
+        """Even its briefest sweep goes to Ray, unless `assignments` say otherwise."""
+        sets = [word for assignment in ("cluster.brief_seconds=0", *assignments) for word in ("--set", assignment)]
         cls(path.parent).run("infosweep", "init", path, "--preset", "smoke", *sets, *options)
         return cls(path)
 

@@ -26,6 +26,8 @@ CHUNK_ELEMENTS = 2**17  # stays in a core's cache
 FIRST_POINTS = 16  # a cell's points at the first level; each further level has four times as many
 MIN_LEVELS = 4  # the estimator keeps a bias of 0.7 bit / points, even with few states
 SOBOL_CELLS = 256
+FIRST_REPLICATES = 32  # of the first level, from which its variance is judged
+ROUGH_BITS, ROUGH_REPLICATES = 0.04, 8  # from this tolerance, so many already give less error than is asked for
 MAX_UNSEEN_BITS = 0.1  # a larger correction for unseen states is a guess, and no EI is given
 DOUBT = 0.25  # the share of that correction that counts as error
 DROPPED = -1
@@ -175,12 +177,13 @@ def whole_ei(sampler: Sampler, tolerance: float, max_samples: int) -> tuple[floa
     budget = max(tolerance**2 - variance, tolerance**2 / 2)
 
     levels: list[Level] = []
+    first = ROUGH_REPLICATES if tolerance >= ROUGH_BITS else FIRST_REPLICATES
     while len(levels) < MIN_LEVELS or (
         (DOUBT * _unseen(levels[-1].rare)) ** 2 > budget / 4 and 4 * levels[-1].points <= most_points
     ):
         level = Level(FIRST_POINTS * 4 ** len(levels))
         # The higher a level, the less its replicates differ, and the more each costs.
-        sampler.replicate(level, max(4, min(32, 2**16 // level.cost)) if levels else 32, entropy)
+        sampler.replicate(level, max(4, min(first, first * 2048 // level.cost)) if levels else first, entropy)
         levels.append(level)
     unseen = _checked_unseen(levels[-1].rare, levels[-1].points)
     budget = max(budget - (DOUBT * unseen) ** 2, budget / 2)

@@ -28,7 +28,7 @@ def build_report() -> None:
         plots |= {
             plot_file(name, plot): curves[plot.curve].as_csv(plot) for plot in study.plots if plot.curve in curves
         }
-    files = render(sections, studies, about, params.load().report)
+    files = render(sections, studies, about, params.load().report, fork=True)
     files["claims.json"] = json_bytes([asdict(claim) for section in sections for claim in section.claims])
     publish_files({REPORTS / name: content for name, content in files.items()} | plots, "report")
     print(f"Wrote {REPORTS / 'report.pdf'}", flush=True)

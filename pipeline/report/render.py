@@ -14,9 +14,9 @@ from pipeline.errors import UserError
 from pipeline.files import replacing
 from pipeline.report import matter, verdicts
 from pipeline.report.document import TITLE, Section
+from pipeline.report.drawing import figure_files
 from pipeline.report.exports import as_csv, as_latex
 from pipeline.report.settings import ReportSettings
-from pipeline.report.style import as_files
 from pipeline.results import Results
 
 FOOTNOTE = (
@@ -27,7 +27,11 @@ FOOTNOTE = (
 
 
 def render(
-    sections: list[Section], studies: Mapping[str, Results], about: Mapping[str, Any], settings: ReportSettings
+    sections: list[Section],
+    studies: Mapping[str, Results],
+    about: Mapping[str, Any],
+    settings: ReportSettings,
+    fork: bool = False,
 ) -> dict[str, bytes]:
     """The report, its figures and its tables, by their paths beside each other. A study without runs is off."""
     on = {name: results for name, results in studies.items() if results.sweep["runs"]}
@@ -48,24 +52,22 @@ def render(
         "claims": [asdict(claim) | {"gaps": []} for claim in claims if claim.first_page],
         "footnote": FOOTNOTE,
     }
-    files = typeset(first_page, sections, settings)
+    files = typeset(first_page, sections, settings, fork)
     for name, table in (case for section in sections for case in section.tables.items()):
         files |= {f"tables/{name}.csv": as_csv(table), f"tables/{name}.tex": as_latex(table)}
     return files
 
 
-def typeset(first_page: Mapping[str, Any], sections: list[Section], settings: ReportSettings) -> dict[str, bytes]:
+def typeset(
+    first_page: Mapping[str, Any], sections: list[Section], settings: ReportSettings, fork: bool = False
+) -> dict[str, bytes]:
     """report.pdf and its figures."""
-    files = {
-        f"figures/{name}.{kind}": content
-        for section in sections
-        for name, draw in section.figures.items()
-        for kind, content in as_files(draw, settings).items()
-    }
+    figures = {name: draw for section in sections for name, draw in section.figures.items()}
+    files = figure_files(figures, settings, fork)
     report = {
         **first_page,
         "figure_inches": settings.figure_width,
-        "figures": [name for section in sections for name in section.figures],
+        "figures": list(figures),
         "sections": [
             {name: getattr(section, name) for name in ("title", "question", "answer", "blocks")} for section in sections
         ],

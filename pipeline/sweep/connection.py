@@ -16,7 +16,7 @@ from typing import Any
 from unittest import mock
 
 from pipeline.errors import UserError
-from pipeline.fingerprint import PACKAGE
+from pipeline.fingerprint import PACKAGE, with_package
 from pipeline.sweep.shipping import copy_code
 
 QUIET = {
@@ -68,11 +68,7 @@ def _start(scratch: Path, data_bytes: int, options: dict[str, Any]) -> None:
     # Ray asks cloud metadata addresses where it runs, whatever its settings, unless this file is in its home.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))  # other users share loopback
-    inherited = {
-        "HOME": str(scratch),
-        "PYTHONUSERBASE": site.getuserbase(),
-        "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)])),
-    }
+    inherited = {"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase(), "PYTHONPATH": with_package()}
     with mock.patch.dict(os.environ, inherited):
         ray.init(
             "local",

@@ -1,29 +1,49 @@
-"""The executor that spreads packs over Ray's workers."""
+"""The executor that spreads packs over Ray's workers, unless they would be done before Ray has started."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from pathlib import Path
+
+import torch
 
 from pipeline.data.dataset import Dataset
 from pipeline.sweep import capacity, connection
 from pipeline.sweep.checkpoints import begun_packs
 from pipeline.sweep.job import Executor, Job, Listener
-from pipeline.sweep.packs import Pack, split
+from pipeline.sweep.local import in_this_process
+from pipeline.sweep.packs import Pack, make_packs, seconds, split
 from pipeline.sweep.settings import Cluster
+
+OVERRUN = 2  # times `brief_seconds`, after which the work has proved long, and Ray gets the rest
 
 
 @contextmanager
 def on_ray(cluster: Cluster, user_files: list[Path], data_bytes: int) -> Iterator[Executor]:
-    """Ray starts once there is something to compute, and serves every later call."""
+    """Ray starts once there is enough to compute, and serves every later call."""
+    if not cluster.address:  # the same params may serve a launch, but this machine has only itself
+        cluster = dataclasses.replace(cluster, workers=0, worker={})
+    scratch: Path | None = None
+
+    def execute(job: Job, todo: Pack, datasets: Mapping[str, Dataset], listen: Listener) -> None:
+        nonlocal scratch
+        job = dataclasses.replace(job, checkpoint_seconds=cluster.checkpoint_seconds)
+        if scratch is None and not user_files and _is_brief(cluster, todo):  # the user's code may cost anything
+            torch.set_num_threads(cluster.cpus_per_pack)
+            in_this_process(job, todo, datasets, listen, cluster, OVERRUN * cluster.brief_seconds)
+        if todo:
+            scratch = scratch or stack.enter_context(connection.connect(cluster.address, data_bytes, user_files))
+            _execute(cluster, scratch, job, todo, datasets, listen)
+
     with ExitStack() as stack:
+        yield execute
 
-        @cache
-        def scratch() -> Path:
-            return stack.enter_context(connection.connect(cluster.address, data_bytes, user_files))
 
-        yield lambda *work: _execute(cluster, scratch(), *work)
+def _is_brief(cluster: Cluster, todo: Pack) -> bool:
+    if cluster.address or cluster.cpus_per_pack > 1 or cluster.gpus_per_pack not in ("auto", 0):
+        return False
+    packs = make_packs(todo, 1, capacity.pack_memory(cluster, 0), cluster.max_pack, gpu=False)
+    return sum(map(seconds, packs)) < cluster.brief_seconds
 
 
 def _execute(
@@ -31,9 +51,6 @@ def _execute(
 ) -> None:
     from pipeline.sweep.trials import run_trials  # Ray reads its settings at import
 
-    if not cluster.address:  # the same params may serve a launch, but this machine has only itself
-        cluster = dataclasses.replace(cluster, workers=0, worker={})
-    job = dataclasses.replace(job, checkpoint_seconds=cluster.checkpoint_seconds)
     placed = capacity.place(cluster, todo, capacity.live_nodes(), begun_packs(job.checkpoints).values())
     again: set[str] = set()
     while placed:

@@ -9,7 +9,8 @@ from pipeline.run import Run
 BAR_SECONDS, LINE_SECONDS = 0.2, 10.0  # between redraws, and between lines where the output is a log
 BAR_WIDTH = 30
 FIRST_NEWS_SECONDS = 0.1  # a pack tells of all its runs at once
-LEAST_SHARE, PATIENCE_SECONDS = 0.05, 60  # of the work, or else the time, from which the pace says something
+# The pace says something after this share of the work, or after the smaller one and a minute.
+LEAST_SHARE, SMALLER_SHARE, PATIENCE_SECONDS = 0.05, 0.01, 60
 
 
 class SweepProgress:
@@ -38,7 +39,7 @@ class SweepProgress:
         self.shown, status = time.monotonic(), f"{self.study}: {self.done}/{self.total} runs"
         # The pace is that since the first news, as start-up and the wait for nodes come only once.
         seconds, worked = self.shown - self.first_news, self.worked - self.worked_by_then
-        if not finished and worked > 0 and (worked > LEAST_SHARE * self.work or seconds > PATIENCE_SECONDS):
+        if not finished and worked > (SMALLER_SHARE if seconds > PATIENCE_SECONDS else LEAST_SHARE) * self.work:
             left = round(seconds * (self.work - self.worked) / worked)
             status += f", about {left // 60}:{left % 60:02} left"
         if self.redraws:

@@ -8,21 +8,20 @@ from pathlib import Path
 from filelock import FileLock
 
 from pipeline.data.prepared import Prepared
-from pipeline.layout import PREPARED, checkpoint_folder, home, store_folder, study_lock
+from pipeline.layout import PREPARED, checkpoint_folder, store_folder, study_lock
 from pipeline.studies import STUDIES
 from pipeline.sweep.on_ray import on_ray
 from pipeline.sweep.shipping import user_files
 from pipeline.sweep.store import Store
 from pipeline.sweep.sweep import Watcher, make_plan, sweep
 from pipeline.tracking import delivery, outbox
+from pipeline.tracking.live import LiveTracking
 from pipeline.workspace import params
 from pipeline.workspace.own_runs import own_runs
 from pipeline.workspace.result_files import write_results
 
 
 def run_study(name: str) -> None:
-    # As under DVC. Ray starts in another folder, while the tracking thread looks for the workspace.
-    os.environ["DVC_ROOT"] = str(home())
     settings, study = params.load(), STUDIES[name]
     datasets, runs = Prepared.read(PREPARED, settings.data.embed), None
     if plans := os.environ.get("INFOSWEEP_PLANS"):  # `launch` made them where the user's files are
@@ -53,7 +52,7 @@ def run_study(name: str) -> None:
         run()
         return
     # A second sweep of this study waits here, and then finds the first one's runs in the store.
-    with FileLock(study_lock(name)), delivery.LiveTracking(plan.record) as tracking:
+    with FileLock(study_lock(name)), LiveTracking(plan.record) as tracking:
         run(tracking.watch)
         outbox.post_results()
     if not tracking.failed:

@@ -26,6 +26,7 @@ data:
 
 cluster: # nothing here changes a run's key
   address: "" # empty starts Ray on this machine; auto or host:port joins a running cluster
+  brief_seconds: 15 # with no address, less work than this is done without Ray, which takes as long to start. 0 always starts it
   workers: 0 # nodes to ask a cluster's autoscaler for. 0 plans for the nodes that are there
   worker: {} # what each of them has, by Ray's names, such as { CPU: 8, GPU: 1 }
   cpus_per_pack: 1 # threads of one pack

@@ -66,14 +66,15 @@ def _summaries(data: Dataset) -> Inputs:
 
 def _linear(x: Inputs, data: Dataset) -> Any:
     from sklearn.linear_model import LogisticRegression, Ridge
+    from threadpoolctl import threadpool_limits
 
-    if data.task == "regress":
-        fits = [Ridge(penalty).fit(x["train"], data.train.y) for penalty in RIDGE_PENALTIES]
-    else:
-        model = LogisticRegression(max_iter=200, warm_start=True)
-        fits = [
-            copy.deepcopy(model.set_params(C=inverse).fit(x["train"], data.train.y)) for inverse in INVERSE_PENALTIES
-        ]
+    # NumPy and SciPy each have threads for products, which spin while the other's work: two take twice as long as one.
+    with threadpool_limits(1, "blas"):
+        if data.task == "regress":
+            fits = [Ridge(penalty).fit(x["train"], data.train.y) for penalty in RIDGE_PENALTIES]
+        else:
+            model = LogisticRegression(max_iter=200, warm_start=True)
+            fits = [copy.deepcopy(model.set_params(C=c).fit(x["train"], data.train.y)) for c in INVERSE_PENALTIES]
     return max(fits, key=lambda fitted: fitted.score(x["val"], data.val.y))
 
 
