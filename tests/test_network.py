@@ -22,7 +22,8 @@ def test_a_default_run_uses_no_address_beyond_loopback(tmp_path):
         or subprocess.run(["unshare", "--net", "sh", "-c", SETUP]).returncode
     ):
         pytest.skip("needs strace, ip and the right to make a network namespace")
-    command = f"infosweep init . --preset smoke {' '.join(f'--set {s}' for s in (*VIB_ONLY, 'cluster.brief_seconds=0'))} && dvc repro"
+    sets = " ".join(f"--set {assignment}" for assignment in (*VIB_ONLY, "cluster.brief_seconds=0"))
+    command = f"infosweep init . --preset smoke {sets} && dvc repro"
     trace = "strace --follow-forks --seccomp-bpf --output ../trace --trace bind,connect,sendto,sendmsg,sendmmsg"
     (tmp_path / "study").mkdir()
     Workspace(tmp_path / "study").run("unshare", "--net", "sh", "-c", f"{SETUP} && {trace} sh -c '{command}'")

@@ -12,6 +12,7 @@ from test_views import CASES, datasets, planned, started  # noqa: F401
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from benchmarks.gpu import overlaps
 from benchmarks.own_models import Recurrent, Transformer, cnn, mlp
 from pipeline.data.dataset import Split
 from pipeline.deferred import Code
@@ -253,3 +254,12 @@ def test_fast_products_are_still_fp32(shape):
         found = first @ second
     assert (found - first.double() @ second.double()).abs().max() < 1e-5 * inner**0.5  # bf16 is off by 1e-2
     assert torch.backends.mkldnn.matmul.fp32_precision == before
+
+
+def test_two_devices_agree_only_where_their_intervals_meet():
+    def claims(*ends):
+        return [
+            {"id": "vib-rate", "gaps": [{"what": n, "low": low, "high": high} for n, (low, high) in enumerate(ends)]}
+        ]
+
+    assert sorted(overlaps(claims((0, 2), (0, 1), (None, 1)), claims((1, 3), (2, 3), (0, 1)))) == [False, True]

@@ -80,7 +80,7 @@ def test_a_single_run_that_tune_gives_up_on_gets_one_more_round(monkeypatch, los
     monkeypatch.setitem(sys.modules, "pipeline.sweep.trials", SimpleNamespace(run_trials=run_trials))
     monkeypatch.setattr("pipeline.sweep.connection.connect", lambda *arguments: nullcontext())
     monkeypatch.setattr("pipeline.sweep.capacity.live_nodes", lambda: [{"CPU": 1}])
-    with on_ray(Cluster(), [], 0) as execute:
+    with on_ray(Cluster(brief_seconds=0), [], 0) as execute:
         execute(Job(Code.parse(compute)), todo, {}, None)
     assert (len(calls), len(todo)) == (rounds, left)
 

@@ -80,7 +80,7 @@ def families_of(results: Results, entropy_bits: float) -> dict[str, Swept]:
             task = _task_information(scores, everything[everything["dataset"] == dataset])
         here = controls[controls["dataset"] == dataset].groupby("setting")
         accuracies = {CONTROLS[control]: scores.of(runs, "probe_accuracy") for control, runs in here}
-        kind = rows["ordered"].all(), rows["channels_of"].fillna("").iloc[0]
+        kind = rows["ordered"].all(), rows["channels_of"].astype(object).fillna("").iloc[0]
         families[name] = Swept(
             name, dataset, _levels(scores, rows), *kind, accuracies, task, TERMS[scores.task].accuracy
         )

@@ -9,9 +9,9 @@ from pipeline.settings import Auto, Count, Positive, Share, Strength, between
 @dataclass(frozen=True)
 class Cluster:
     address: str = ""
-    brief_seconds: Strength = 15.0
     workers: Annotated[int, between(0, 10_000)] = 0
     worker: dict[str, Strength] = field(default_factory=dict)
+    brief_seconds: Strength = 15.0
     cpus_per_pack: Count = 1
     gpus_per_pack: Share | Auto = "auto"
     memory_gb: Positive | Auto = "auto"
