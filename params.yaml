@@ -31,6 +31,7 @@ cluster: # nothing here changes a run's key
   worker: {} # what each of them has, by Ray's names, such as { CPU: 8, GPU: 1 }
   cpus_per_pack: 1 # threads of one pack
   gpus_per_pack: auto # auto: a GPU, or a share of one, for the packs that gain from it. A number holds for all packs
+  graphs: true # on a GPU, replay each training step from a CUDA graph where that is possible
   memory_gb: auto # that one pack may plan for. auto: 1 on a CPU, 8 on a whole GPU
   max_pack: 256 # runs in one pack
   retries: 3 # of a pack whose worker is lost

@@ -11,8 +11,10 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -21,7 +23,9 @@ from benchmarks import ei_wide, vib, views
 from benchmarks.timing import DEVICE, INPUTS, defaults, one_core, timed
 from pipeline import run_study
 from pipeline.data.dataset import SPLITS
+from pipeline.notebook import StudyResult
 from pipeline.studies import STUDIES
+from pipeline.sweep.settings import Cluster
 
 VIB_RATIO, VIEWS_RATIO, EI_SECONDS = 30, 10, 5
 
@@ -46,11 +50,11 @@ def speed() -> Iterator[Check]:
     yield Check("Whole EI of 4096-4096", measured, f"{EI_SECONDS} s", seconds <= EI_SECONDS and found.ei > 0)
 
 
-def claims(study: str, folder: Path | None = None) -> list[dict[str, Any]]:
-    """Of the default study on the bundled digits."""
+def studied(study: str, folder: Path | None = None) -> StudyResult:
+    """The default study on the bundled digits."""
     splits = [getattr(defaults()["main"], name) for name in SPLITS]
     x, y = np.concatenate([split.x[:, 0] for split in splits]), np.concatenate([split.y for split in splits])
-    return run_study(study, x, y, folder=folder).claims
+    return run_study(study, x, y, folder=folder)
 
 
 def overlaps(first: Sequence[dict[str, Any]], second: Sequence[dict[str, Any]]) -> list[bool]:
@@ -67,10 +71,14 @@ def overlaps(first: Sequence[dict[str, Any]], second: Sequence[dict[str, Any]]) 
 def agreement(study: str) -> Iterator[Check]:
     command = [sys.executable, "-m", "benchmarks.gpu", "cpu", study]
     subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
-    seconds, found = timed(claims, study)
-    met = overlaps(found, json.loads((INPUTS / f"{study}.json").read_text()))
-    measured = f"{sum(met)} of {len(met)} intervals meet the CPU's, in {seconds:.0f} s"
-    yield Check(f'`run_study("{study}")`', measured, "all", bool(met) and all(met))
+    # Left to itself, it would keep nearly all of the EI study on the CPU.
+    with mock.patch("pipeline.sweep.local.Cluster", partial(Cluster, gpus_per_pack=int(DEVICE.type == "cuda"))):
+        seconds, found = timed(studied, study)
+    met, runs = overlaps(found.claims, json.loads((INPUTS / f"{study}.json").read_text())), found.tables["runs"]
+    measured = f"{sum(met)} of {len(met)} intervals meet the CPU's. {len(runs)} runs in {seconds:.0f} s, "
+    measured += f"{runs['graphed'].sum()} of them from graphs"
+    is_met = bool(met) and all(met) and (runs["device"] != "cpu").all()
+    yield Check(f'`run_study("{study}")` on the GPU', measured, "all meet", is_met)
 
 
 def main(parts: Sequence[str]) -> None:
@@ -87,7 +95,7 @@ if __name__ == "__main__":
         if DEVICE.type == "cuda":
             sys.exit("Hide the GPU from these runs, with CUDA_VISIBLE_DEVICES=")
         for name in sys.argv[2:] or STUDIES:
-            (INPUTS / f"{name}.json").write_text(json.dumps(claims(name, INPUTS / "cpu")))
+            (INPUTS / f"{name}.json").write_text(json.dumps(studied(name, INPUTS / "cpu").claims))
     elif DEVICE.type == "cuda":
         main(sys.argv[1:] or ["speed", *STUDIES])
     else:

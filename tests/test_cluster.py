@@ -121,7 +121,7 @@ def test_a_cuda_error_is_retried_in_a_fresh_process_and_named_if_it_stays(tmp_pa
     assert len(log.read_text().split()) == 1
     study.set(views__custom__own__settings=[1])
     assert "illegal memory access" in study.repro("views", check=False).stderr
-    assert len(set(log.read_text().split())) == len(log.read_text().split()) > 2
+    assert len(set(log.read_text().split())) == len(log.read_text().split()) == 3  # that one, and a try with its retry
 
 
 # No pack ends until three workers are at work, however slowly they start.

@@ -1,4 +1,4 @@
-"""CUDA against the CPU. These need only torch, NumPy, pandas and scikit-learn."""
+"""CUDA against the CPU. These need no Ray, MLflow, DVC or pydantic."""
 
 import numpy as np
 import pytest

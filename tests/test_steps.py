@@ -1,6 +1,7 @@
 """What a CUDA graph needs of a step, checked on a CPU: it is traced once, and replayed with no Python in between."""
 
 import dataclasses
+import gc
 import random
 
 import numpy as np
@@ -21,7 +22,7 @@ from pipeline.ei import settings as ei_settings
 from pipeline.pack.encoders import CONVOLUTIONAL
 from pipeline.pack.graph import Replayed
 from pipeline.pack.loop import Loop
-from pipeline.pack.modules import MAPPED_BYTES
+from pipeline.pack.modules import MAPPED_BYTES, Modules
 from pipeline.pack.precision import fast_fp32
 from pipeline.pack.start import starts_of
 from pipeline.pack.trace import Trace
@@ -48,7 +49,8 @@ class Traced(Replayed):
     def record(self):
         with Unread(), Trace() as self.trace:
             self.output = self.step(*self.inputs)
-        self.step, self.replay = None, lambda: [operation.repeat() for operation in self.trace.operations]
+        operations = self.trace.operations
+        self.step, self.replay = None, lambda: [operation.repeat() for operation in operations]
 
 
 def replaying(loop, made):
@@ -195,7 +197,14 @@ def with_generator(shape):
     return module
 
 
-STEADY = {function.__name__: function for function in (mlp, cnn, Transformer, Recurrent, Stacked, Odd)} | {
+def hooked(shape):
+    module, mask = Changed(lambda self, x: x), torch.rand(8)
+    module.register_forward_hook(lambda module, inputs, output: output * mask)
+    return module
+
+
+STEADY = {function.__name__: function for function in (mlp, cnn, Transformer, Recurrent, Stacked, Odd, hooked)} | {
+    "draws in a full batch": changed(lambda self, x: x * torch.rand(8) if len(x) > 10 else x),
     "fused dropout": changed(lambda self, x: torch.native_dropout(x, 0.3, True)[0]),
     "noise": changed(lambda self, x: x + torch.randn_like(x) * torch.rand(8)),
 }
@@ -217,6 +226,20 @@ def test_own_modules_are_replayed_only_where_they_allow_it(digits, name):
     runs = vib_pack(digits, [0, 1], MEMBERS[::3], Code.parse((STEADY | UNSTEADY)[name]), encoder="own", batch=16)
     # A seed with one member is called without vmap.
     assert bool(operations(vib_runs.compute, digits, runs[:-1], 1e-4)) == (name in STEADY)
+
+
+def test_a_finished_pack_is_freed_without_the_collector(digits):
+    runs = vib_pack(digits, [0], MEMBERS[::3], Code.parse(mlp), encoder="own")
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(found) is Modules for found in gc.get_objects())
+        loop = Loop()
+        loop.replayer = Traced
+        vib_runs.compute(digits, runs, loop)
+        assert loop.has_replayed and sum(type(found) is Modules for found in gc.get_objects()) == before
+    finally:
+        gc.enable()
 
 
 def test_own_views_are_drawn_before_a_step_of_an_own_module(digits):

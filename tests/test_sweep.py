@@ -13,9 +13,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import save
+from test_steps import replaying
 
 from pipeline.deferred import Code
 from pipeline.errors import UserError
+from pipeline.pack.graph import NotCapturable
+from pipeline.pack.loop import Loop
 from pipeline.run import Result, Run
 from pipeline.sweep import gpu, store, worker
 from pipeline.sweep.capacity import Placed, place, slots
@@ -175,13 +178,29 @@ def test_other_versions_are_named():
             check_versions(versions() | {name: "0.0"})
 
 
-def test_tf32_is_off_within_a_pack_and_as_it_was_afterwards(monkeypatch):
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    with gpu.without_tf32():
-        assert "tf32" not in (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision, matmul.fp32_precision)
-        with cudnn.flags(enabled=False):  # as around a recurrent module
-            pass
-    assert cudnn.allow_tf32 and cudnn.conv.fp32_precision == "tf32"
+@pytest.mark.parametrize("kind, asked", [(0, "tf32"), (0, "ieee"), (2, "tf32")])
+def test_tf32_is_off_within_a_pack_and_as_it_was_afterwards(kind, asked):
+    cudnn = torch.backends.cudnn
+    kinds = cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul
+    with gpu.without_tf32():  # which also undoes what this test asks for
+        kinds[kind].fp32_precision = asked
+        before = [each.fp32_precision for each in kinds]
+        with gpu.without_tf32():
+            assert {each.fp32_precision for each in kinds} == {"ieee"} and not cudnn.allow_tf32
+        assert [each.fp32_precision for each in kinds] == before
+    assert cudnn.allow_tf32
+
+
+def test_a_pack_that_cuda_cannot_capture_starts_again_without_graphs(monkeypatch):
+    def refusing(data, pack, loop):
+        if loop.replayer:
+            raise NotCapturable
+        return [Result({}) for _ in pack]
+
+    monkeypatch.setattr(torch, "set_flush_denormal", lambda on: None)
+    monkeypatch.setattr(worker, "Loop", lambda *arguments: replaying(Loop(*arguments), []))
+    worker.work(Job(Code.parse(refusing)), runs([0] * 3), None, {}, (news := []).append)
+    assert [len(sent.results) for sent in news] == [3]
 
 
 def test_the_time_left_leaves_start_up_out(monkeypatch, capsys):

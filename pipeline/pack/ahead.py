@@ -1,8 +1,9 @@
 """Takes a module's draws, such as dropout's masks, out of its step. They are the numbers that it would have drawn."""
 
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -24,7 +25,8 @@ class Ahead:
     """Its first step learns what each call of the modules draws. Later steps find that drawn, in fixed tensors."""
 
     def __init__(self, modules: Modules) -> None:
-        self.modules, self.calls_before = modules, modules.calls
+        self.modules = cast(Modules, weakref.proxy(modules))  # a cycle would keep a finished pack on the GPU
+        self.calls_before = modules.calls
         self.draws: dict[tuple[int, int], list[Operation]] = {}  # by the call within a step, and its first member
         modules.seeded = self._served
 

@@ -16,6 +16,10 @@ Step = Callable[..., Any]
 WARM_UP_CALLS = 3  # in which libraries make their handles, and constants are cached
 
 
+class NotCapturable(Exception):
+    """CUDA refused an operation of the step. The pack must start again, without graphs."""
+
+
 class Replayed(ABC):
     def __init__(self, step: Step) -> None:
         self.step, self.calls = step, 0
@@ -71,8 +75,15 @@ class Graphed(Replayed):
             self.output = self.step(*self.inputs)
             return
         graph = torch.cuda.CUDAGraph()
-        # Only this thread is held to the rules of a capture: in a notebook, others may be using the GPU.
-        with torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"):
-            self.output = self.step(*self.inputs)
+        try:
+            # The outer context restores the stream, which a capture that fails at its end does not. Only this thread
+            # is held to the rules of a capture: in a notebook, others may be using the GPU.
+            with (
+                torch.cuda.stream(torch.cuda.current_stream()),
+                torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"),
+            ):
+                self.output = self.step(*self.inputs)
+        except RuntimeError as error:  # the same step has just run eagerly
+            raise NotCapturable from error
         self.replay = graph.replay
         self.replay()  # a capture runs no kernel

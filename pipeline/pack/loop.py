@@ -40,6 +40,7 @@ class Loop:
         self.device = torch.device(device)
         self.dtype = torch.float32
         self.replayer: Callable[[Step], Replayed] | None = Graphed if self.device.type == "cuda" else None
+        self.has_replayed = False
         self.curves: dict[int, list[Row]] = defaultdict(list)
         self.on_step = on_step
         self._checkpoint, self._checkpoint_seconds = checkpoint, checkpoint_seconds
@@ -66,14 +67,16 @@ class Loop:
         if self.replayer is None:
             return step
         parts = [part for model in models for part in model.modules() if isinstance(part, Modules)]
-        ahead = [drawing for part in parts if (drawing := steadied(part))]
+        ahead = [drawing for part in parts if (drawing := steadied(part, self.dtype))]
         replayed = self.replayer(step) if len(ahead) == len(parts) else step
 
         def with_draws(*inputs: Tensor) -> Any:
             with ExitStack() as stack:
                 for drawing in ahead:
                     stack.enter_context(drawing.step())
-                return replayed(*inputs)
+                output = replayed(*inputs)
+            self.has_replayed |= isinstance(replayed, Replayed) and replayed.replay is not None
+            return output
 
         return with_draws
 

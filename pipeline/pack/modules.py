@@ -8,7 +8,7 @@ a seed in one call, through `vmap`. Those draw the same dropout masks, as each w
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, groupby, pairwise
@@ -110,6 +110,16 @@ def set_tensors(module: nn.Module, tensors: Mapping[str, Any]) -> nn.Module:
     return module
 
 
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """`cudnn.flags` would also switch TF32 back on."""
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
+
+
 class Modules(nn.Module):
     def __init__(self, starts: Sequence[Start], device: torch.device, batch: int, alike: bool = False) -> None:
         """`batch` is that of training. `alike` says that members of one seed then get the same examples."""
@@ -143,7 +153,7 @@ class Modules(nn.Module):
         low = x.dtype != torch.float32 and self.profile.autocasts
         self.calls += self.training
         # cuDNN would move a recurrent layer's weights out of the stacks, and gives it no gradient in eval mode.
-        kernels = torch.backends.cudnn.flags(enabled=False) if x.is_cuda and self.recurrent else nullcontext()
+        kernels = _without_cudnn() if x.is_cuda and self.recurrent else nullcontext()
         with kernels, torch.autocast(x.device.type, torch.bfloat16, enabled=low):
             features = list(self._training(x) if self.training else self._evaluating(x))
         return (features[0] if len(features) == 1 else torch.cat(features)).to(x.dtype)

@@ -14,22 +14,27 @@ from pipeline.pack.modules import Modules
 from pipeline.pack.random import generator, global_generators, seeded_globals
 from pipeline.pack.trace import Trace
 
-TRIAL_STEPS, TRIED_EXAMPLES = 4, 7
+TRIAL_STEPS = 4
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 
 
-def steadied(modules: Modules) -> Ahead | None:
+def steadied(modules: Modules, dtype: torch.dtype) -> Ahead | None:
     """Readies them for a replay, unless they read a value back, change an attribute or draw in some other way."""
-    shells = list(modules.shells.values())
-    trial = Ahead(Modules(modules.starts, modules.device, modules.batch, modules.alike))
-    is_steady = False
+    shells, twin = list(modules.shells.values()), Modules(modules.starts, modules.device, modules.batch, modules.alike)
+    trial, is_steady = Ahead(twin), False
     with suppress(RuntimeError):  # such as a draw whose shape changes
-        is_steady = not any(map(_has_own_generator, shells[0].modules())) and _repeats_itself(trial)
+        is_steady = not any(map(_has_own_generator, shells[0].modules())) and _repeats_itself(trial, dtype)
     if not is_steady:
         return None
-    if not (any(trial.draws.values()) or modules.profile.frozen_bytes) and len({*map(attributes, shells)}) == 1:
+    if not (any(trial.draws.values()) or modules.profile.frozen_bytes) and _are_alike(shells):
         modules.join_seeds()
     return Ahead(modules)
+
+
+def _are_alike(shells: list[nn.Module]) -> bool:
+    """But for their weights and buffers. A hook may hold anything."""
+    hooks = (held for part in shells[0].modules() for name, held in vars(part).items() if name.endswith("_hooks"))
+    return not any(hooks) and len({*map(attributes, shells)}) == 1
 
 
 def _has_own_generator(part: nn.Module) -> bool:
@@ -38,12 +43,12 @@ def _has_own_generator(part: nn.Module) -> bool:
     return any(isinstance(value, GENERATORS) for value in in_reach)
 
 
-def _repeats_itself(trial: Ahead) -> bool:
+def _repeats_itself(trial: Ahead, dtype: torch.dtype) -> bool:
     modules, device = trial.modules, trial.modules.device
-    shape = len(modules.starts), TRIED_EXAMPLES, *modules.starts[0].order.shape
+    shape = len(modules.starts), modules.batch, *modules.starts[0].order.shape
 
     def traced(step: int) -> Trace:
-        x = torch.rand(shape, generator=generator(0, "steady", step, device), device=device)
+        x = torch.rand(shape, generator=generator(0, "steady", step, device), device=device).to(dtype)
         modules.zero_grad()
         with trial.step(), Trace() as trace:
             if (features := modules(x)).requires_grad:
@@ -66,5 +71,7 @@ def _repeats_itself(trial: Ahead) -> bool:
             trace = traced(step)
             if trace.waits or any(operation.function in DRAWING for operation in trace.operations):
                 return False
+            if any(operation.devices - {device.type} for operation in trace.operations):
+                return False  # a graph would keep the value that a scalar on the CPU had at its capture
             signatures.add(tuple(operation.signature for operation in trace.operations))
         return len(signatures) == 1 and python_state() == before

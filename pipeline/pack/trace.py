@@ -28,6 +28,11 @@ class Operation:
         """All that a graph fixes."""
         return f"{self.function} {tree_map_only(Tensor, lambda tensor: tensor.shape, (self.args, self.kwargs))}"
 
+    @property
+    def devices(self) -> set[str]:
+        """Of its results."""
+        return {result.device.type for result in tree_leaves(self.results) if isinstance(result, Tensor)}
+
     def repeat(self) -> None:
         """On the same memory as before."""
         for kept, new in zip(tree_leaves(self.results), tree_leaves(self.function(*self.args, **self.kwargs))):

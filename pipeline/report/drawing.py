@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 
@@ -21,11 +22,20 @@ def figure_files(figures: Mapping[str, Callable[[], Figure]], settings: ReportSe
 
     if fork and sys.platform == "linux":
         count, context = min(MOST_PROCESSES, len(os.sched_getaffinity(0))), multiprocessing.get_context("fork")
-        with ProcessPoolExecutor(count, context, _inherited.append, (draw,)) as pool:
+        with ProcessPoolExecutor(count, context, _inherit, (draw,)) as pool:
             drawn = list(pool.map(_draw_inherited, figures))
     else:
         drawn = list(map(draw, figures))
     return {path: content for files in drawn for path, content in files.items()}
+
+
+def _inherit(draw: Callable[[str], dict[str, bytes]]) -> None:
+    def end_with_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    _inherited.append(draw)
+    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 def _draw_inherited(name: str) -> dict[str, bytes]:

@@ -4,6 +4,7 @@ import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -29,13 +30,20 @@ def check_gpu() -> None:
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """cuDNN rounds fp32 products to 10 bits by default, and a notebook may have asked that of all products."""
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = cudnn.allow_tf32, matmul.fp32_precision
-    cudnn.allow_tf32, matmul.fp32_precision = False, "ieee"
+    cudnn: Any = torch.backends.cudnn
+    kinds = cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul
+
+    def set_all(precisions: list[str]) -> None:
+        cudnn.allow_tf32 = precisions[0] == "tf32"  # the older switch, which raises when read if it disagrees
+        for kind, precision in zip(kinds, precisions):
+            kind.fp32_precision = precision
+
+    before = [kind.fp32_precision for kind in kinds]
+    set_all(["ieee"] * len(kinds))
     try:
         yield
     finally:
-        cudnn.allow_tf32, matmul.fp32_precision = before
+        set_all(before)
 
 
 def lacks_memory(error: Exception) -> bool:

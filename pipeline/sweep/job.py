@@ -19,6 +19,7 @@ class Job:
     checkpoint_seconds: float = 60.0
     news_seconds: float = 5.0
     gpu: bool = False
+    graphs: bool = True
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import torch
 from pipeline.data.dataset import Dataset
 from pipeline.sweep.capacity import place
 from pipeline.sweep.checkpoints import begun_packs
+from pipeline.sweep.gpu import check_gpu
 from pipeline.sweep.job import Job, Listener, News
 from pipeline.sweep.packs import Pack
 from pipeline.sweep.settings import Cluster
@@ -31,6 +32,8 @@ def in_this_process(
     """After `seconds` it begins no further pack."""
     node: dict[str, float] = {"CPU": 1, "GPU": int(torch.cuda.is_available())}
     placed = place(cluster or Cluster(), todo, [node], begun_packs(job.checkpoints).values())
+    if any(each.gpu for each in placed):
+        check_gpu()
     deadline = time.monotonic() + seconds
     stopped = threading.Event()
 

@@ -14,6 +14,7 @@ class Cluster:
     brief_seconds: Strength = 15.0
     cpus_per_pack: Count = 1
     gpus_per_pack: Share | Auto = "auto"
+    graphs: bool = True
     memory_gb: Positive | Auto = "auto"
     max_pack: Count = 256
     retries: Annotated[int, between(0)] = 3

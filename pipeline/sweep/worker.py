@@ -5,6 +5,7 @@ import platform
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ import torch
 from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError
 from pipeline.files import write_json
+from pipeline.pack.graph import NotCapturable
 from pipeline.pack.loop import Loop
 from pipeline.run import Row
 from pipeline.sweep import gpu, store
@@ -21,19 +23,25 @@ from pipeline.sweep.packs import Pack, split
 
 
 def work(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Callable[[News], None]) -> None:
-    """Sends the pack's results. If memory runs out, it works through the pack's halves instead."""
+    """Sends the pack's results. If memory runs out, it works through the pack's halves instead.
+
+    If CUDA refuses to capture a step, it starts again without graphs.
+    """
     try:
         send(News(results=_compute(job, pack, data, where, send)))
         return
+    except NotCapturable:
+        job, parts = replace(job, graphs=False), 1
     except (MemoryError, RuntimeError) as error:
         if not gpu.lacks_memory(error):
             raise
         if len(pack) == 1:
             raise UserError("it does not fit in memory even alone. Make its network or its batch smaller") from None
+        parts = 2
     gc.collect()  # only now that the traceback is gone are its tensors free
     torch.cuda.empty_cache()
-    for half in split(pack, 2):
-        work(job, half, data, where, send)
+    for part in split(pack, parts):
+        work(job, part, data, where, send)
 
 
 def _compute(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Callable[[News], None]) -> dict[str, bytes]:
@@ -51,6 +59,8 @@ def _compute(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Calla
             last = time.monotonic()
 
     loop = Loop("cuda" if job.gpu else "cpu", checkpoint, job.checkpoint_seconds, on_step)
+    if not job.graphs:
+        loop.replayer = None
     with gpu.without_tf32() if job.gpu else nullcontext():
         results = job.compute(data, list(pack.values()), loop)
     provenance = where | {
@@ -61,6 +71,7 @@ def _compute(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Calla
         "numpy": np.__version__,
         "pack_size": len(pack),
         "pack_seconds": round(time.monotonic() - started, 2),
+        "graphed": loop.has_replayed,
         "resumed": loop.resumed,
     }
     for index, result in enumerate(results):
