@@ -28,7 +28,7 @@ oldest:
 bench: install
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	.venv/bin/python -m benchmarks.inputs
-	for name in ei ei_wide vib views modules embed mi sweep interfaces; do .venv/bin/python -m benchmarks.$$name || exit; done
+	for name in ei ei_wide vib vib_curve views modules embed mi sweep interfaces; do .venv/bin/python -m benchmarks.$$name || exit; done
 
 gpu: install
 	.venv/bin/python -m benchmarks.inputs

@@ -12,18 +12,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import torch
 
 from benchmarks import ei_wide, vib, views
-from benchmarks.timing import DEVICE, INPUTS, defaults, one_core, timed
+from benchmarks.timing import DEVICE, INPUTS, bundled_digits, one_core, timed
 from pipeline import run_study
-from pipeline.data.dataset import SPLITS
-from pipeline.notebook import StudyResult
 from pipeline.studies import STUDIES
 from pipeline.sweep.settings import Cluster
 
@@ -50,13 +46,6 @@ def speed() -> Iterator[Check]:
     yield Check("Whole EI of 4096-4096", measured, f"{EI_SECONDS} s", seconds <= EI_SECONDS and found.ei > 0)
 
 
-def studied(study: str, folder: Path | None = None) -> StudyResult:
-    """The default study on the bundled digits."""
-    splits = [getattr(defaults()["main"], name) for name in SPLITS]
-    x, y = np.concatenate([split.x[:, 0] for split in splits]), np.concatenate([split.y for split in splits])
-    return run_study(study, x, y, folder=folder)
-
-
 def overlaps(first: Sequence[dict[str, Any]], second: Sequence[dict[str, Any]]) -> list[bool]:
     """For each difference on which claims of both lists turn, whether its two intervals meet."""
 
@@ -73,7 +62,7 @@ def agreement(study: str) -> Iterator[Check]:
     subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
     # Left to itself, it would keep nearly all of the EI study on the CPU.
     with mock.patch("pipeline.sweep.local.Cluster", partial(Cluster, gpus_per_pack=int(DEVICE.type == "cuda"))):
-        seconds, found = timed(studied, study)
+        seconds, found = timed(run_study, study, *bundled_digits())
     met, runs = overlaps(found.claims, json.loads((INPUTS / f"{study}.json").read_text())), found.tables["runs"]
     measured = f"{sum(met)} of {len(met)} intervals meet the CPU's. {len(runs)} runs in {seconds:.0f} s, "
     measured += f"{runs['graphed'].sum()} of them from graphs"
@@ -95,7 +84,9 @@ if __name__ == "__main__":
         if DEVICE.type == "cuda":
             sys.exit("Hide the GPU from these runs, with CUDA_VISIBLE_DEVICES=")
         for name in sys.argv[2:] or STUDIES:
-            (INPUTS / f"{name}.json").write_text(json.dumps(studied(name, INPUTS / "cpu").claims))
+            (INPUTS / f"{name}.json").write_text(
+                json.dumps(run_study(name, *bundled_digits(), folder=INPUTS / "cpu").claims)
+            )
     elif DEVICE.type == "cuda":
         main(sys.argv[1:] or ["speed", *STUDIES])
     else:

@@ -23,9 +23,11 @@ from pipeline.pack.loop import Loop
 from pipeline.pack.modules import copy_of
 from pipeline.run import Run
 from pipeline.settings import Common, parse
-from pipeline.vib import Bottleneck, runs, study, vib_loss
+from pipeline.vib import Bottleneck, runs, vib_loss
+from pipeline.vib.descent import AVERAGE_EVERY
+from pipeline.vib.plan import plan
 from pipeline.vib.settings import Settings
-from pipeline.vib.train import AVERAGE_EVERY, train
+from pipeline.vib.train import train
 
 CASES: dict[str, tuple[Callable, str, int]] = {  # with the kind of data, and the steps that are timed
     "MLP": (own_models.mlp, "image", 200),
@@ -49,7 +51,7 @@ def planned(name: str, precision: str, **changes: object) -> tuple[Dataset, list
     datasets = prepare_in_memory(digits.images, digits.target, None, parse(DataSettings, {"kind": kind}))
     only = {"baselines": {}, "classical": [], "betas_2d": [], "betas_vae": [], "keep": "last"}
     settings = parse(Settings, only | {"encoder": function} | changes)
-    return datasets["main"], study.plan(settings, parse(Common, {"precision": precision}), datasets)
+    return datasets["main"], plan(settings, parse(Common, {"precision": precision}), datasets)
 
 
 def plain(data: Dataset, run: Run, steps: int, dtype: torch.dtype) -> None:

@@ -39,6 +39,7 @@ DATA: dict[str, Callable[[], tuple[Any, Any]]] = {
     "penguins": partial(table, "modeldata", "penguins", "species"),
     "juice": partial(table, "ISLR", "OJ", "Purchase"),
     "jobs": partial(table, "modeldata", "hpc_data", "class"),
+    "churn": partial(table, "modeldata", "mlc_churn", "churn"),
     "motions": partial(series, "BasicMotions", "BasicMotions"),
     "vowels": partial(series, "JapaneseVowels", "JapaneseVowels_eq"),
     "houses": partial(table, "modeldata", "ames", "Sale_Price"),

@@ -31,11 +31,11 @@ def baseline() -> None:
     from pipeline.layout import PREPARED
     from pipeline.sweep import connection
     from pipeline.tracking import database
-    from pipeline.vib import study
+    from pipeline.vib.plan import plan
     from pipeline.workspace import params
 
     datasets, settings = Prepared.read(PREPARED), params.load()
-    planned = study.plan(settings.studies["vib"], settings.common, datasets)
+    planned = plan(settings.studies["vib"], settings.common, datasets)
     uri = database.open_client()[0].tracking_uri
 
     def trial(config: dict[str, Any], data: Any) -> None:

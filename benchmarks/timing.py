@@ -5,8 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
+from pipeline.data.dataset import SPLITS
 from pipeline.data.prepared import Prepared
 from pipeline.layout import PREPARED
 from pipeline.pack.precision import has_bf16
@@ -45,6 +47,12 @@ def in_our_precision(precision: str) -> torch.autocast:
 def defaults() -> Prepared:
     """The default datasets, as `python -m benchmarks.inputs` left them."""
     return Prepared.read(INPUTS / PREPARED)
+
+
+def bundled_digits() -> tuple[np.ndarray, np.ndarray]:
+    """Reduced, as `run_study` takes them."""
+    splits = [getattr(defaults()["main"], name) for name in SPLITS]
+    return np.concatenate([split.x[:, 0] for split in splits]), np.concatenate([split.y for split in splits])
 
 
 def packed(runs: list[Run], wanted: Callable[[Run], bool]) -> list[list[Run]]:

@@ -17,10 +17,12 @@ from pipeline.data.dataset import Dataset
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Seeds
 from pipeline.settings import Common, parse
-from pipeline.vib import Bottleneck, study, vib_loss
+from pipeline.vib import Bottleneck, vib_loss
+from pipeline.vib.descent import AVERAGE_EVERY
 from pipeline.vib.evaluate import SAMPLES, measured
+from pipeline.vib.plan import plan
 from pipeline.vib.settings import Design, Member, Settings
-from pipeline.vib.train import AVERAGE_EVERY, train
+from pipeline.vib.train import train
 
 
 def plain(data: Dataset, design: Design, member: Member) -> nn.ModuleList:
@@ -67,7 +69,7 @@ def compare(precision: str) -> float:
     """Prints both ways' errors and times, and returns the ratio of the times."""
     datasets = defaults()
     data = datasets["main"]
-    runs = study.plan(Settings(), parse(Common, {"precision": precision}), datasets)
+    runs = plan(Settings(), parse(Common, {"precision": precision}), datasets)
     design, rows = runs[0].shared, []
     warm = dataclasses.replace(design, steps=20)
     plain(data, warm, runs[0].own)

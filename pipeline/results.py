@@ -12,7 +12,20 @@ import pandas as pd
 
 from pipeline.scores import Scores
 
-TEXT_COLUMNS = ("setting", "class", "family", "network", "name", "key", "code", "data", "python", "torch", "numpy")
+TEXT_COLUMNS = (
+    "setting",
+    "input",
+    "class",
+    "family",
+    "network",
+    "name",
+    "key",
+    "code",
+    "data",
+    "python",
+    "torch",
+    "numpy",
+)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,8 @@ class Study(Generic[Settings]):
     files: tuple[str, ...] = ()  # that its Summary may hold
     figures: tuple[str, ...] = ()  # that its Section may hold, as glob patterns
     tables: tuple[str, ...] = ()  # that its Section may hold
-    follow_up: Code | None = None  # (list[Finished], Prepared, settings) -> list[Run] that depend on those results
+    # (list[Finished], Prepared, settings) -> list[Run] that depend on those results. Asked until none is new.
+    follow_up: Code | None = None
     curves: Code | None = None  # (Results) -> list[Curve], by which experiments are compared
     plots: tuple[Plot, ...] = ()
 

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from benchmarks.gpu import overlaps
 from benchmarks.own_models import Recurrent, Transformer, cnn, mlp
-from pipeline.data.dataset import Split
+from pipeline.data.dataset import SPLITS, Split
 from pipeline.deferred import Code
 from pipeline.ei import runs as ei_runs
 from pipeline.ei import settings as ei_settings
@@ -105,12 +105,22 @@ def vib_pack(data, seeds, members, code=None, **design):
         (MEMBERS[:4], {"task": "regress"}),
         ([Member("vib_2d", 0.03, 0), Member("vib_2d", 0.3, 0)], {"task": "embed", "bottleneck": 2}),
         ([Member("vae", 1.0, 0)], {"task": "reconstruct"}),
+        (
+            [Member("vib_rate", 3.0, 0), Member("vib_rate", 9.0, 0)],
+            {"steered": True, "prior": "class", "precision": "auto"},
+        ),
+        (MEMBERS[:1] * 2, {"prior": "learned", "betas": (0.001, 0.1), "steps": 30, "keep": "best"}),
+        (MEMBERS[:1] * 2, {"encoder": "each", "bottleneck": 12, "betas": (0.001, 0.1), "steps": 30}),
         (MEMBERS, {"encoder": "conv", "code": CONVOLUTIONAL}),
     ],
 )
 def test_vib(digits, members, design):
     if design.get("task") == "regress":
         digits = with_numbers(digits)
+    if design.get("encoder") == "each":
+        columns = [{"name": name, "levels": range(width)} for name, width in (("a", 1), ("b", 60), ("c", 3))]
+        splits = {name: Split((part := getattr(digits, name)).x.reshape(-1, 64), part.y) for name in SPLITS}
+        digits = dataclasses.replace(digits, kind="table", encoding={"columns": columns}, **splits)
     tolerance = 1e-4 if "code" in design else 0  # one call for all seeds sums in another order
     assert_fit_for_a_graph(vib_runs.compute, digits, lambda s: vib_pack(digits, s, members, **design), tolerance)
 

@@ -18,9 +18,9 @@ from pipeline.pack.random import Seeds
 from pipeline.run import Run
 from pipeline.vib import attacks, evaluate, runs
 from pipeline.vib.bottleneck import Posterior, head_size, rate_penalty
+from pipeline.vib.choices import recommend
 from pipeline.vib.predictor import serialise
 from pipeline.vib.settings import Design, Member
-from pipeline.vib.study import recommend
 from pipeline.vib.train import train
 
 PLAIN_ADAM = {"final_rate_share": 1.0, "second_momentum": 0.999}

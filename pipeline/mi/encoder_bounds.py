@@ -17,12 +17,13 @@ class Bounds:
     upper: Tensor  # (PRIOR_SHARES, examples)
 
 
-def encoder_bounds(mean: Tensor, scale: Tensor, noise: Tensor) -> Bounds:
+def encoder_bounds(mean: Tensor, scale: Tensor, noise: Tensor, log_prior: Tensor | None = None) -> Bounds:
     """From the (examples, size) posteriors of independent examples, and one draw of standard normal noise.
 
     Any q(z) that does not depend on x gives I(Z;X) <= E log p(z|x) / q(z). The rate takes the prior for q.
     The leave-one-out bound takes the mixture of the other examples' posteriors, and explodes once those stop
     overlapping. Here q mixes the two, and the caller picks the prior's share on other data.
+    The prior is N(0, I), unless `log_prior` gives another's log density at each z, without the normal's constant.
     """
     mean, scale, noise = mean.double(), scale.double(), noise.double()
     z = mean + scale * noise
@@ -38,5 +39,6 @@ def encoder_bounds(mean: Tensor, scale: Tensor, noise: Tensor) -> Bounds:
 
     others = rest - math.log(len(z) - 1)
     shares = z.new_tensor(PRIOR_SHARES).unsqueeze(1)
-    log_q = torch.logaddexp(shares.log() - 0.5 * z.square().sum(1), (1 - shares).log() + others)
+    log_prior = -0.5 * z.square().sum(1) if log_prior is None else log_prior
+    log_q = torch.logaddexp(shares.log() + log_prior, (1 - shares).log() + others)
     return Bounds(lower, (own - log_q) / math.log(2))

@@ -30,6 +30,11 @@ class Average:
         for kept, tensor in self.copied:
             kept.copy_(tensor)
 
+    @torch.no_grad()
+    def hand_back(self) -> None:
+        """Training goes on from the average."""
+        torch._foreach_copy_(self.current, self.averaged)
+
 
 class Best:
     """For each member, the state of `model` at which its loss was lowest."""

@@ -22,6 +22,7 @@ REFERENCES = (
     "Alemi, Fischer, Dillon and Murphy (2017). Deep variational information bottleneck. ICLR.",
     "Cunningham, Hennig and Lacoste-Julien (2011). Gaussian probabilities and expectation propagation. "
     "arXiv:1111.6832.",
+    "Fischer (2020). The conditional entropy bottleneck. Entropy 22(9):999.",
     "Garrido, Balestriero, Najman and LeCun (2023). RankMe. arXiv:2210.02885.",
     "Grassberger (2003). Entropy estimates from insufficient samplings. arXiv:physics/0307138.",
     "Jiang, Neyshabur, Mobahi, Krishnan and Bengio (2020). Fantastic generalization measures and where to find them. "
@@ -29,6 +30,7 @@ REFERENCES = (
     "Kolchinsky, Tracey and Van Kuyk (2019). Caveats for information bottleneck in deterministic scenarios. ICLR.",
     "Marrow, Michaud and Hoel (2020). Examining the causal structures of deep neural networks using "
     "information theory. Entropy 22(12):1429.",
+    "Murphy and Bassett (2024). Information decomposition in complex systems via machine learning. arXiv:2307.04755.",
     "Poole, Ozair, van den Oord, Alemi and Tucker (2019). On variational bounds of mutual information. ICML.",
     "Tian, Sun, Poole, Krishnan, Schmid and Isola (2020). What makes for good views for contrastive learning? NeurIPS.",
 )

@@ -1,6 +1,5 @@
 """The VIB section: its answer, text and tables."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +11,8 @@ from pipeline.report.document import Drawings, Section
 from pipeline.report.numbers import percent, shown, signed, words
 from pipeline.report.terms import OF_NUMBERS, TERMS, rmse
 from pipeline.report.vib_autoencoder import autoencoder, encoder_in_words, without_labels
+from pipeline.report.vib_curve import PRIORS, curve, misses
+from pipeline.report.vib_inputs import named_in_words, where_the_bits_go
 from pipeline.results import Results
 from pipeline.scores import Scores
 from pipeline.seeds import whole_settings
@@ -26,24 +27,29 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     data, chosen, scores = about["datasets"]["main"], tables["chosen"], tables.scores
     if scores.task == "none" and len(chosen):
         return without_labels(out, tables, settings, data["kind"])
-    if chosen.empty or "vib" not in set(chosen["choice"]):
+    if chosen.empty or not {"recommended", "unconfirmed"} & set(chosen["choice"]):
         out.answer = "Every β diverged, so none is recommended."
         out.paragraph(out.answer)
         return out
     table = whole_settings(tables.main, ["method", "strength"])
-    vib = table[table["method"] == "vib"].sort_values("beta", kind="stable")
     picks = dict(list(chosen.groupby("choice", sort=False)))
     learned = "recommended" in picks
     pick, unlearned = picks.pop("recommended" if learned else "unconfirmed"), "" if learned else NOT_LEARNED
+    walked = picks.pop("annealed", None)
     classical = {row["method"]: row.to_frame().T for _, row in tables["classical"].iterrows()}
-    out.answer = _answer(scores, pick, settings.betas, classical, learned)
+    out.answer = _answer(scores, pick, table.loc[table["method"] == "vib", "beta"].tolist(), classical, learned)
+    if learned and walked is not None and not settings.rate_bits:
+        out.answer += _confirmation(scores, walked, pick)
+    if learned:
+        out.answer += named_in_words(tables, pick)
 
     classes, saved = tables["classes"], pick.loc[[pick["val_error"].idxmin()]]
     misfit = "half the squared error of the standardised label" if scores.task == "regress" else "the cross-entropy"
     opening = (
         f"{encoder_in_words(tables, settings)} The loss is {misfit} plus β times the "
-        f"{'squared rate' if settings.objective == 'squared' else 'rate'}. β = {pick['beta'].iloc[0]:g} is the most "
-        "compressed setting within a standard error of the best on validation. Its seed of lowest validation error is "
+        f"{'squared rate' if settings.objective == 'squared' else 'rate'}.{PRIORS[settings.prior]} {_setting(pick)} is "
+        "the most compressed setting within a standard error of the best on validation. Its seed of lowest validation "
+        "error is "
         "saved in results/vib/model.safetensors, and predicts from the mean of z with a test error of "
         f"{percent(scores.of(saved, 'test_error_mean_z'))}."
     )
@@ -52,41 +58,17 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     elif settings.attacks.epsilons and tables["robustness"].empty:
         opening += " No gradient reaches the module's input, so no attack was run: it would only seem to fail."
     out.paragraph(opening)
-    out.figure(
-        "sweep",
-        figures.sweep(scores, vib, table[table["method"] == "none"], pick["beta"].iloc[0] if learned else None),
-        "Error and rate against β. Look for the last β before the error rises. Here and below, bands and bars are 95% "
-        "intervals.",
-    )
-    out.figure(
-        "plane",
-        figures.plane(scores, vib, data["entropy_bits"]),
-        "The information plane, labelled by β, and bounds on I(Z;X). No representation lies above the grey region, "
-        f"where I(Z;Y) is at most I(Z;X){' and H(Y)' if data['classes'] else ''}; the gap between train and test is "
-        "overfitting. The true I(Z;X) lies "
-        "between its two bounds, so the distance up to the rate shows how loose that is. The lower bound cannot pass "
-        f"{math.log2(min(1000, data['examples']['test'])):.1f} bits; values under 0.001 are drawn there.",
-    )
-    out.table(
-        "betas",
-        "Test figures for each β, with information in bits. The error is given for predictions from 12 samples of z, "
-        "from one, and from the mean.",
-        ["β", "12 samples", "1 sample", "Mean of z", "Rate", "I(Z;Y) ≥", "I(Z;X) ≥", "I(Z;X) ≤"],
-        [
-            [f"{value:g}"]
-            + [percent(scores.of(rows, f"test_error{way}")) for way in ("", "_one_z", "_mean_z")]
-            + [shown(scores.of(rows, "rate_bits"), 1), shown(scores.of(rows, "izy_bits"))]
-            + [shown(scores.of(rows, name), 1) for name in ("izx_lower_bits", upper_bound(rows))]
-            for value, rows in vib.groupby("beta")
-        ],
-    )
-    claims.judge_sweep(out, scores, vib, unlearned)
+    on_curve = pick if walked is None else walked
+    is_marked = learned and on_curve["method"].iloc[0] == "vib"
+    curve(out, scores, table, on_curve["beta"].iloc[0] if is_marked else None, settings, data, unlearned)
+    if len(tables["inputs"]):
+        where_the_bits_go(out, tables, data["kind"])
 
     out.heading("Against other methods")
     if "trees" in settings.classical and "trees" not in classical:
         out.paragraph(f"Boosted trees are left out, as there are more than {MAX_TREE_CLASSES} classes.")
     methods = {words(name): rows for name, rows in picks.items()}
-    if learned and pick["beta"].iloc[0] != picks["vib"]["beta"].iloc[0]:
+    if learned and set(pick["key"]) != set(picks["vib"]["key"]):
         methods = {"VIB, recommended": pick} | methods
     steps = next(iter(tables.sweep["runs"].values()))["params"]["steps"]
     _methods(out, scores, methods, {words(name): rows for name, rows in classical.items()}, tables.main, steps)
@@ -112,9 +94,22 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     return out
 
 
-def upper_bound(rows: pd.DataFrame) -> str:
-    """The column that bounds I(Z;X) best from above."""
-    return "rate_bits" if (rows["izx_upper_bits"] == rows["rate_bits"]).any() else "izx_upper_bits"
+def _setting(pick: pd.DataFrame) -> str:
+    strength = pick["strength"].iloc[0]
+    return f"A rate of {strength:g} bits" if pick["method"].iloc[0] == "vib_rate" else f"β = {strength:g}"
+
+
+def _confirmation(scores: Scores, walked: pd.DataFrame, pick: pd.DataFrame) -> str:
+    """Whether separate runs at the rate that the walk recommends do as well as it did."""
+    excess = scores.of(pick, "val_error") - scores.of(walked, "val_error")
+    if excess.interval.low > 0:
+        return (
+            " These separate runs do not confirm the annealed curve, from which the rate is: they err more on "
+            f"validation, by {signed(excess)}. Set vib.sweep to separate."
+        )
+    return (
+        f" These are separate runs at the annealed curve's rate. On validation their error differs by {signed(excess)}."
+    )
 
 
 def _answer(scores: Scores, pick: pd.DataFrame, betas: Sequence[float], classical: claims.Picks, learned: bool) -> str:
@@ -131,7 +126,11 @@ def _answer(scores: Scores, pick: pd.DataFrame, betas: Sequence[float], classica
                 score = f"R² {percent(1 - other)}" if scores.task == "regress" else f"error {percent(other)}"
                 answer += f" The {words(name)} did learn: test {score}."
         return answer
-    answer = f"Use β = {beta:g}, which keeps {shown(scores.of(pick, 'rate_bits'), 1, 'bits')}."
+    rate, is_steered = shown(scores.of(pick, "rate_bits"), 1, "bits"), pick["method"].iloc[0] == "vib_rate"
+    answer = f"Use β = {beta:g}, which keeps {rate}."
+    if is_steered:
+        answer = f"Use a rate of {pick['strength'].iloc[0]:g} bits. β ≈ {pick['beta'].median():.2g} steers it to {rate}"
+        answer += {-1: ", and training finds no use for more.", 0: ".", 1: ", and no further."}[misses(scores, pick)]
     listed = others | {terms.guess: 1 - scores.guess(pick, "test_error")}
     if scores.task == "regress":
         answer += f" Test RMSE {rmse(scores.of(pick, 'test_squared_error'))} and R² {percent(1 - error)}"
@@ -143,6 +142,8 @@ def _answer(scores: Scores, pick: pd.DataFrame, betas: Sequence[float], classica
         answer += "; " + ", ".join(f"{name} {percent(other)}" for name, other in listed.items()) + "."
     if better := [name for name, other in listed.items() if (error - other).interval.low > 0]:
         answer += f" VIB errs more than the {' and the '.join(better)}."
+    if is_steered:
+        return answer
     if beta == max(betas):
         answer += " This β is the largest of its grid: add larger ones."
     elif beta == min(betas) > 0:
@@ -160,7 +161,8 @@ def _methods(
     out.figure(
         "methods",
         figures.methods({name: 1 - accuracies[name] for name in methods}, leads, TERMS[scores.task]),
-        "Test error, and how much more accurate VIB is, at its best β on validation, on the same examples and seeds. "
+        "Test error, and how much more accurate VIB is, at its best setting on validation, on the same examples and "
+        "seeds. "
         "A difference whose interval crosses the line decides nothing.",
     )
     of_classes = scores.task == "classify"
@@ -169,7 +171,8 @@ def _methods(
         return [figure(among[name]) if name in among else "" for name in accuracies]
 
     def strength(rows: pd.DataFrame) -> str:
-        return f"{rows['strength'].iloc[0]:g}" + (" (edge)" if claims.is_strongest(rows, table) else "")
+        unit = " bits" if rows["method"].iloc[0] == "vib_rate" else ""
+        return f"{rows['strength'].iloc[0]:g}{unit}" + (" (edge)" if claims.is_strongest(rows, table) else "")
 
     columns = {"Method": list(accuracies), "Strength": column(strength, networks)}
     if of_classes:

@@ -10,10 +10,9 @@ from pipeline.report.numbers import percent, shown, words
 from pipeline.report.verdicts import Gap, falls, judge
 from pipeline.scores import Scores
 from pipeline.seeds import best_setting
-from pipeline.vib.settings import ATTACKS, attack_outcome
+from pipeline.vib.settings import ATTACKS, COLLAPSED, attack_outcome
 
 Picks = Mapping[str, pd.DataFrame]  # each method at the strength that validation chose
-COLLAPSED = 0.25  # of the best β's I(Z;Y)
 PUBLISHED_ATTACKS = {"fgsm": "more robust", "pgd": "not tried", "l2": "more robust, to another L2 attack"}
 
 
@@ -25,14 +24,15 @@ def _too_short(sweep: pd.DataFrame, least: int, key: str) -> str:
     return f"It takes at least {least} values in {key} that do not diverge." if sweep["beta"].nunique() < least else ""
 
 
-def judge_sweep(out: Section, scores: Scores, vib: pd.DataFrame, unlearned: str) -> None:
+def judge_sweep(out: Section, scores: Scores, vib: pd.DataFrame, unlearned: str, obstacle: str = "") -> None:
+    """An `obstacle` keeps these runs from deciding any of the claims."""
     betas = sorted(vib["beta"].unique())
     first, last = (vib[vib["beta"] == beta] for beta in (betas[0], betas[-1]))
     rates = _levels(scores, vib, "rate_bits")
     out.claim(
         "rate",
         "The rate falls as β grows",
-        judge(falls(rates, "the rate", "bits"), _too_short(vib, 2, "vib.betas")),
+        judge(falls(rates, "the rate", "bits"), obstacle or _too_short(vib, 2, "vib.betas")),
         published="it falls",
         measured=f"{shown(scores.of(first, 'rate_bits'), 1, 'bits')} at β = {betas[0]:g}, "
         f"{shown(scores.of(last, 'rate_bits'))} at β = {betas[-1]:g}",
@@ -53,7 +53,7 @@ def judge_sweep(out: Section, scores: Scores, vib: pd.DataFrame, unlearned: str)
     out.claim(
         "middle",
         "Error is lowest at a middle β",
-        judge(gaps, unlearned or _too_short(vib, 3, "vib.betas")),
+        judge(gaps, obstacle or unlearned or _too_short(vib, 3, "vib.betas")),
         published="1.13% at β = 0.001",
         measured=f"{percent(error)} at β = {beta:g}; ends {percent(ends[0])} and {percent(ends[1])}",
         rule="The test error at both ends of the grid lies above that of the inner β which validation chose. An end "
@@ -70,7 +70,7 @@ def judge_sweep(out: Section, scores: Scores, vib: pd.DataFrame, unlearned: str)
     out.claim(
         "collapse",
         "Accuracy collapses at large β",
-        judge(gaps, unlearned or _too_short(vib, 2, "vib.betas")),
+        judge(gaps, obstacle or unlearned or _too_short(vib, 2, "vib.betas")),
         published="it collapses",
         measured=f"I(Z;Y) ≥ {shown(left, 2, 'bits')} at β = {betas[-1]:g}, from {shown(kept)}",
         rule="At the largest β the error lies above that of the best smaller one, and the bound on I(Z;Y) under a "
@@ -83,7 +83,10 @@ def judge_sweep(out: Section, scores: Scores, vib: pd.DataFrame, unlearned: str)
 def is_strongest(pick: pd.DataFrame, table: pd.DataFrame) -> bool:
     """Whether a method's chosen strength is the last of its grid."""
     method = pick["method"].iloc[0]
-    return method != "none" and pick["strength"].iloc[0] == table.loc[table["method"] == method, "strength"].max()
+    return (
+        method not in ("none", "vib_rate")
+        and pick["strength"].iloc[0] == table.loc[table["method"] == method, "strength"].max()
+    )
 
 
 def judge_rivals(

@@ -29,9 +29,10 @@ from pipeline.scores import Scores, interval_table
 from pipeline.vib.settings import ATTACKS, attack_outcome
 
 LEAST_BITS = 1e-3  # that a logarithmic axis shows
+LONGEST_NAME = 30
 
 
-def sweep(scores: Scores, vib: pd.DataFrame, baseline: pd.DataFrame, beta: float | None) -> Figure:
+def sweep(scores: Scores, vib: pd.DataFrame, baseline: pd.DataFrame, beta: float | None, mark: str) -> Figure:
     figure, axes = panels(3, height=2.0)
     (whole, close, rate), best = axes, vib.groupby("beta")["test_error"].mean().min()
     for series, split in enumerate(("test", "val", "train")):
@@ -52,12 +53,12 @@ def sweep(scores: Scores, vib: pd.DataFrame, baseline: pd.DataFrame, beta: float
         if beta is not None:
             ax.axvline(beta, color=GREY, linestyle=":", label="recommended")
         log_axis(ax.xaxis, vib["beta"])
-        ax.set(xlabel="β")
+        ax.set(xlabel=f"β{mark}")
     shared_legend(figure, axes)
     return figure
 
 
-def plane(scores: Scores, vib: pd.DataFrame, entropy: float | None) -> Figure:
+def plane(scores: Scores, vib: pd.DataFrame, targets: pd.DataFrame, entropy: float | None, mark: str) -> Figure:
     """A number has no `entropy` to cap I(Z;Y)."""
     entropy = entropy or 1.5 * max(0.1, vib[["izy_bits", "train_izy_bits"]].max(axis=None))
     figure, (ax, bounds) = panels(2, 2, 2.3)
@@ -65,7 +66,10 @@ def plane(scores: Scores, vib: pd.DataFrame, entropy: float | None) -> Figure:
     ax.fill_between(rates, 0, np.minimum(rates, entropy), color="#eeeeee", label="feasible")
     train = vib.groupby("beta")[["train_rate_bits", "train_izy_bits"]].mean()
     ax.plot(*train.to_numpy().T, label="train", **series_style(2))
-    points = crosses(ax, *(scores.along(vib, "beta", name) for name in ("rate_bits", "izy_bits")), label="test")
+    points = crosses(ax, *(scores.along(vib, "beta", name) for name in ("rate_bits", "izy_bits")), label=f"test{mark}")
+    if len(targets):
+        kept, of_label = (scores.along(targets, "strength", name) for name in ("rate_bits", "izy_bits"))
+        crosses(ax, kept, of_label, 1, linestyle="", label="test, at a target rate")
     log_axis(ax.xaxis, rates)
     ax.set(xlabel="rate, an upper bound on I(Z;X) (bits)", ylabel="lower bound on I(Z;Y) (bits)", xlim=rates[[0, -1]])
     ax.margins(y=0.1)
@@ -82,9 +86,31 @@ def plane(scores: Scores, vib: pd.DataFrame, entropy: float | None) -> Figure:
         band(bounds, curve.clip(lower=LEAST_BITS), series, label=name)
     log_axis(bounds.xaxis, vib["beta"])
     log_axis(bounds.yaxis, [1])
-    bounds.set(xlabel="β", ylabel="I(Z;X) on test data (bits)")
+    bounds.set(xlabel=f"β{mark}", ylabel="I(Z;X) on test data (bits)")
     bounds.legend(loc="lower left")
     label_points(figure, [(ax, points.iloc[:: 1 + len(points) // 8].rename(index=short))])
+    return figure
+
+
+def inputs(scores: Scores, walk: pd.DataFrame, bits: pd.DataFrame, shown: list[str], beta: float) -> Figure:
+    """`bits` has a row for each input and a column for each β. The inputs that are not `shown` are grey."""
+    figure, (each, error) = panels(2, 2, 2.5)
+    bits = bits.clip(lower=LEAST_BITS)
+    for number, (_, row) in enumerate(bits.drop(shown).iterrows()):
+        each.plot(row.index, row, color="#cccccc", linewidth=0.5, label=None if number else "the others")
+    for series, name in enumerate(shown):
+        # matplotlib leaves a label out of the legend if it starts with _
+        each.plot(bits.columns, bits.loc[name], label=f" {name[:LONGEST_NAME]}", **series_style(series))
+    log_axis(each.yaxis, [1])
+    each.set(ylabel="an input's rate (bits)")
+    band(error, scores.along(walk, "beta", "test_error"), len(COLOURS) - 2)
+    error.set(ylabel=f"test {TERMS[scores.task].error}")
+    as_percent(error.yaxis)
+    for ax in (each, error):
+        ax.axvline(beta, color=GREY, linestyle=":")
+        log_axis(ax.xaxis, bits.columns)
+        ax.set(xlabel="β, annealed")
+    shared_legend(figure, [each])
     return figure
 
 

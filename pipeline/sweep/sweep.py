@@ -85,8 +85,11 @@ def sweep(
         return [Finished(key, run, store.whole(key), partial(store.arrays, key)) for key, run in planned]
 
     every = finish(plan.planned, "runs")
-    if plan.study.follow_up and (further := plan.study.follow_up(every, plan.datasets, plan.settings)):
-        plan = plan.extended(further)
+    while plan.study.follow_up:
+        further = plan.extended(plan.study.follow_up(every, plan.datasets, plan.settings))
+        if len(further.runs) == len(plan.runs):
+            break
+        plan = further
         every += finish(plan.planned[len(every) :], "runs that follow from those")
 
     finished = {item.key: item for item in every}

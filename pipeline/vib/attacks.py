@@ -10,9 +10,9 @@ from pipeline.data.pixels import floats
 from pipeline.pack.random import Seeds
 from pipeline.run import Row
 from pipeline.vib.evaluate import SAMPLES
+from pipeline.vib.misfit import label_values, log_softmax
 from pipeline.vib.model import Model
 from pipeline.vib.settings import ATTACKS
-from pipeline.vib.train import label_values, log_softmax
 
 GRADIENT_SAMPLES = 4  # fresh at every step of PGD; FGSM has one step, and takes SAMPLES
 REACH = 2.5  # radii that all of PGD's steps add up to, so that it can cross the ball

@@ -1,5 +1,6 @@
 """The Gaussian bottleneck p(z|x) and its loss, for packs and for anyone's `torch.nn` model."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipeline.errors import UserError
+from pipeline.vib.steering import Steering
 
 SCALE_SHIFT = 5.0  # σ = softplus(s - 5) starts the encoder almost noiseless, as in Alemi et al. (2017)
 
@@ -43,9 +45,13 @@ class Posterior:
         z = torch.addcmul(self.mean, self.scale, noise)
         return z if self.shear is None else z + (self.shear * noise.unsqueeze(-2)).sum(-1)
 
+    def rates(self) -> Tensor:
+        """(..., size): each dimension's KL from N(0, 1) in nats, were there no shear."""
+        return 0.5 * (self.mean.square() + self.scale.square() - 1) - self.scale.log()
+
     def rate(self) -> Tensor:
         """KL(p(z|x) || N(0, I)) in nats, summed over dimensions: one value for each example."""
-        rate = (0.5 * (self.mean.square() + self.scale.square() - 1) - self.scale.log()).sum(-1)
+        rate = self.rates().sum(-1)
         return rate if self.shear is None else rate + 0.5 * self.shear.square().sum((-2, -1))
 
     def covariance(self) -> Tensor:
@@ -63,22 +69,43 @@ class Bottleneck(nn.Module):
     """A stochastic layer: `z, rate = layer(features)`. In eval mode z is the mean.
 
     z has the dtype of the features, and the rate at least fp32. With `samples`, z has a leading axis of that many.
+    With `rate_bits`, each call in train mode sets `beta` to what steers the rate to that many bits.
     """
 
-    def __init__(self, inputs: int, size: int, full_covariance: bool = False) -> None:
+    def __init__(self, inputs: int, size: int, full_covariance: bool = False, rate_bits: float | None = None) -> None:
         super().__init__()
+        if rate_bits is not None and not 0 < rate_bits < math.inf:
+            raise UserError(f"rate_bits must be a positive number, not {rate_bits!r}")
         self.size = size
         self.head = nn.Linear(inputs, head_size(size, full_covariance))
+        self.steering = None if rate_bits is None else Steering(torch.tensor(float(rate_bits)))
+
+    @property
+    def beta(self) -> Tensor:
+        return self._steering().beta.clone()
+
+    @torch.no_grad()
+    def hold_out(self, features: Tensor) -> None:
+        """Give it validation examples every 50 steps or so. Their rate then meets the target, and not training's."""
+        self._steering().hold_out(Posterior.from_head(self.head(features), self.size).rate().mean())
+
+    def _steering(self) -> Steering:
+        if self.steering is None:
+            raise UserError("this Bottleneck has no target: make it with rate_bits")
+        return self.steering
 
     def forward(self, features: Tensor, samples: int | None = None) -> tuple[Tensor, Tensor]:
         posterior = Posterior.from_head(self.head(features), self.size)
         z = posterior.mean if samples is None else posterior.mean.expand(samples, *posterior.mean.shape)
+        rate = posterior.rate()
         if self.training:
             z = posterior.sample(torch.randn(z.shape, dtype=z.dtype, device=z.device))
-        return z.to(features.dtype), posterior.rate()
+            if self.steering is not None:
+                self.steering(rate.mean())
+        return z.to(features.dtype), rate
 
 
-def vib_loss(outputs: Tensor, targets: Tensor, rate: Tensor, beta: float, squared: bool = False) -> Tensor:
+def vib_loss(outputs: Tensor, targets: Tensor, rate: Tensor, beta: float | Tensor, squared: bool = False) -> Tensor:
     """-log q(y|z) plus the rate penalty, both in nats and averaged over the batch.
 
     Whole numbers are classes, and `outputs` their logits. So are rows of floats that each sum to 1. Other floats are

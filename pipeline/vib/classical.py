@@ -52,14 +52,14 @@ def _scored(predictions: Inputs, data: Dataset) -> Result:
     return result
 
 
+def channel_summaries(x: np.ndarray) -> list[np.ndarray]:
+    """Each of (examples, channels): the mean, spread, mean step, extremes and quartiles."""
+    steps = np.abs(np.diff(x, prepend=x[..., :1])).mean(2)
+    return [x.mean(2), x.std(2), steps, *np.quantile(x, [0, 0.25, 0.5, 0.75, 1], axis=2)]
+
+
 def _summaries(data: Dataset) -> Inputs:
-    """Each channel's mean, spread, quartiles, extremes and mean step, standardised."""
-
-    def summary(x: np.ndarray) -> np.ndarray:
-        steps = np.abs(np.diff(x, prepend=x[..., :1])).mean(2)
-        return np.concatenate([x.mean(2), x.std(2), steps, *np.quantile(x, [0, 0.25, 0.5, 0.75, 1], axis=2)], 1)
-
-    found = {name: summary(getattr(data, name).x) for name in SPLITS}
+    found = {name: np.concatenate(channel_summaries(getattr(data, name).x), 1) for name in SPLITS}
     mean, scale = found["train"].mean(0), found["train"].std(0) + 1e-6
     return {name: (values - mean) / scale for name, values in found.items()}
 

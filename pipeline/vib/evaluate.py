@@ -14,13 +14,14 @@ from pipeline.mi.intervals import unexplained
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import Seeds
 from pipeline.vib.bottleneck import Posterior
-from pipeline.vib.model import Model
-from pipeline.vib.train import label_values, posteriors
+from pipeline.vib.misfit import label_values
+from pipeline.vib.model import Model, posteriors
 
 SAMPLES = 12
 CALIBRATION_BINS = 15
 BOUND_EXAMPLES = 1000
 INFORMATION_SAMPLES = 3
+RATE_SAMPLES = 4  # where the prior gives the rate no closed form
 LEAST_SPREAD = 1e-4  # in standard deviations of the label
 TRAIN_EXAMPLES = 10_000
 
@@ -40,9 +41,9 @@ def measured(
     for name, split in splits.items():
         posterior = posteriors(model, loop.tensor(split.x), batch)
         found, predictions = split_figures(model, posterior, split, seeds, name)
-        found["rate_bits"] = posterior.rate().double() / math.log(2)
+        found |= _rates(model, posterior, split, seeds, name)
         if model.any_noisy and posterior.shear is None:
-            found["izx_lower_bits"], uppers[name] = _bounds(posterior, seeds, name)
+            found["izx_lower_bits"], uppers[name] = _bounds(model, posterior, seeds, name)
         figures |= {f"{name}_{key}": value for key, value in found.items()}
     for name, upper in uppers.items():
         figures[f"{name}_izx_upper_bits"] = upper[range(len(seeds)), uppers["val"].mean(2).argmin(1)]
@@ -121,7 +122,20 @@ def calibration_error(probabilities: Tensor, y: Tensor) -> Tensor:
     return excess * gaps.sign().gather(1, bins)
 
 
-def _bounds(posterior: Posterior, seeds: Seeds, name: str) -> tuple[Tensor, Tensor]:
+def _rates(model: Model, posterior: Posterior, split: Split, seeds: Seeds, name: str) -> dict[str, Tensor]:
+    if model.prior is None:
+        return {"rate_bits": posterior.rate().double() / math.log(2)}
+    draws = (seeds.normal(f"{name} rate", sample, len(split.y), model.size) for sample in range(RATE_SAMPLES))
+    nats = {"rate_bits": torch.stack([model.rate(posterior, noise) for noise in draws]).mean(0)}
+    if model.knows_classes:
+        y = torch.tensor(split.y, device=seeds.device)
+        nats["residual_rate_bits"] = model.prior.residual(posterior, y.expand(len(seeds), -1))
+    return {key: value.double() / math.log(2) for key, value in nats.items()}
+
+
+def _bounds(model: Model, posterior: Posterior, seeds: Seeds, name: str) -> tuple[Tensor, Tensor]:
     mean, scale = posterior.mean[:, :BOUND_EXAMPLES], posterior.scale[:, :BOUND_EXAMPLES]
-    found = [encoder_bounds(*member) for member in zip(mean, scale, seeds.normal(f"{name} bounds", 0, *mean.shape[1:]))]
+    noise = seeds.normal(f"{name} bounds", 0, *mean.shape[1:])
+    log_priors = [None] * len(seeds) if model.prior is None else model.prior.log_density(mean + scale * noise)
+    found = list(map(encoder_bounds, mean, scale, noise, log_priors))
     return torch.stack([bounds.lower for bounds in found]), torch.stack([bounds.upper for bounds in found])

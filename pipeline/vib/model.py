@@ -3,22 +3,28 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pipeline.data.dataset import Dataset
-from pipeline.data.pixels import coarse_shape
+from pipeline.data.pixels import coarse_shape, floats, in_batches
 from pipeline.pack.layers import MLP
 from pipeline.pack.modules import Modules, Start
 from pipeline.pack.random import Seeds
 from pipeline.vib.bottleneck import Posterior, head_size
+from pipeline.vib.distributed import EachInput
+from pipeline.vib.inputs import inputs_of
+from pipeline.vib.prior import Mixture
 from pipeline.vib.settings import Design, Member
 
-STOCHASTIC = ("vib", "vib_2d", "vae")
+STOCHASTIC = ("vib", "vib_rate", "vib_2d", "vae")
 
 
 def layer_sizes(data: Dataset, design: Design, start: Start | None) -> tuple[list[int], list[int]]:
     """Of the packed encoder and decoder. The user's own module takes the place of the hidden layers."""
+    if design.encoder == "each":
+        return [], [design.bottleneck, *design.hidden, data.outputs]
     head = head_size(design.bottleneck, full_covariance=design.task == "embed")
     encoder = [start.profile.features if start else data.features, *(() if design.encoder == "own" else design.hidden)]
     outputs = [data.outputs]
@@ -40,12 +46,19 @@ class Model(nn.Module):
         self.centres = self.image and design.encoder != "own"
         self.body = Modules(starts, seeds.device, design.batch, alike=True) if starts else None
         encoder, decoder = layer_sizes(data, design, starts[0] if starts else None)
-        self.encoder = MLP(seeds, "encoder", encoder)
+        is_distributed = design.encoder == "each"
+        self.encoder = (
+            EachInput(seeds, list(inputs_of(data).values())) if is_distributed else MLP(seeds, "encoder", encoder)
+        )
         for weight in self.encoder.parameters():
             weight.data *= design.initial_scale
         # By depth, the inputs that dropout thins: the hidden layers', or the first if there is none.
-        self.dropped_widths = dict(enumerate(encoder[1:-1], 1)) or {0: encoder[0]}
+        self.dropped_widths = dict(enumerate(encoder[1:-1], 1)) or dict(enumerate(encoder[:1]))
         self.decoder = MLP(seeds, "decoder", decoder)
+        self.prior, self.knows_classes = None, design.prior == "class"
+        if design.prior != "standard":
+            shares = torch.tensor(np.bincount(data.train.y) / len(data.train.y)) if self.knows_classes else None
+            self.prior = Mixture(seeds, self.size, None if shares is None else shares.float().to(seeds.device))
         # A baseline is the same network with its noise switched off.
         noisy = [float(member.method in STOCHASTIC) for member in members]
         self.register_buffer("noisy", torch.tensor(noisy, device=seeds.device).view(-1, 1, 1))
@@ -74,6 +87,23 @@ class Model(nn.Module):
             # A single sample drops its axis, over which the backward pass would sum.
             z = posterior.sample(noise.squeeze(0)).reshape(noise.shape).transpose(0, 1)
         return self.decoder(z.flatten(1, 2).to(dtype)).unflatten(1, z.shape[1:3])
+
+    def rate(self, posterior: Posterior, noise: Tensor) -> Tensor:
+        """(members, batch) terms of an upper bound on I(Z;X), in nats. A learned prior's are at this sample of z."""
+        return posterior.rate() if self.prior is None else self.prior.rate(posterior, noise)
+
+    def paid_rate(self, posterior: Posterior, noise: Tensor, y: Tensor) -> Tensor:
+        """What β multiplies. Under a prior for each class, that is only what z holds beyond the label."""
+        if self.prior is not None and self.knows_classes:
+            return self.prior.residual(posterior, y)
+        return self.rate(posterior, noise)
+
+
+def posteriors(model: Model, x: Tensor, batch: int = 1000, dtype: torch.dtype = torch.float32) -> Posterior:
+    """Of the same examples for every member."""
+    parts = [model.encode(floats(part, dtype).expand(len(model.noisy), *part.shape)) for part in in_batches(x, batch)]
+    fields = zip(*((part.mean, part.scale, part.shear) for part in parts))
+    return Posterior(*(None if field[0] is None else torch.cat(field, 1) for field in fields))  # type: ignore[arg-type]
 
 
 def centred(pixels: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,21 +12,26 @@ from pipeline.data.dataset import Dataset, balanced_accuracy
 from pipeline.data.pixels import coarse_shape, flat_rows
 from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop, member_rows
-from pipeline.pack.modules import member_tensors
+from pipeline.pack.modules import Start, member_tensors
 from pipeline.pack.precision import fast_fp32
 from pipeline.pack.random import Seeds
-from pipeline.run import Result, Run
+from pipeline.run import OUTCOME, Result, Run
 from pipeline.vib import classical
+from pipeline.vib.anneal import anneal
 from pipeline.vib.attacks import robustness
 from pipeline.vib.bottleneck import Posterior
+from pipeline.vib.distributed import INPUT_SIZE
 from pipeline.vib.evaluate import TRAIN_EXAMPLES, measured
-from pipeline.vib.model import Model
-from pipeline.vib.settings import Classical, attack_outcome
-from pipeline.vib.train import distortion, posteriors, train
+from pipeline.vib.inputs import as_table, inputs_of, with_only
+from pipeline.vib.misfit import distortion
+from pipeline.vib.model import Model, posteriors
+from pipeline.vib.settings import Classical, Design, Member, attack_outcome
+from pipeline.vib.train import train
 
 ELLIPSES = 300
 PICTURES = 8
 RECONSTRUCTED_EXAMPLES = 2000
+INPUT_EXAMPLES = {"train": 500, "val": 3000, "test": 3000}  # on which the bottlenecks of the inputs are measured
 LEAST_SHADE = 1e-3
 EXPLODED = 10  # times the loss of a guess. Adam's steps are bounded, so weights explode without reaching NaN
 
@@ -35,10 +41,16 @@ def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
     if isinstance(runs[0].shared, Classical):
         return [classical.fit(run.shared.method, data) for run in runs]
     design, members = runs[0].shared, [run.own for run in runs]
-    model = train(data, design, members, loop, [start for run in runs for start in run.starts])
-    seeds = Seeds([member.seed for member in members], loop.device)
+    starts, seeds = [start for run in runs for start in run.starts], Seeds([m.seed for m in members], loop.device)
+    if design.betas:
+        return _walks(data, design, members, seeds, loop, starts)
+    data = with_only(data, design.only) if design.only else data
+    model = train(data, design, members, loop, starts)
     with torch.no_grad():
-        results = (_reconstructors if design.task == "reconstruct" else _predictors)(model, data, seeds, loop)
+        if design.task == "reconstruct":
+            results = _reconstructors(model, data, seeds, loop)
+        else:
+            results = _predictors(*measured(model, data, seeds, loop), data)
         if design.task == "embed":
             _add_ellipses(results, model, data, loop)
     if (attacks := design.attacks) and attacks.epsilons:
@@ -49,15 +61,61 @@ def compute(data: Dataset, runs: Sequence[Run], loop: Loop) -> list[Result]:
                 result.tables.setdefault("robustness", []).append(case | {"accuracy": float(right.mean())})
                 result.add_outcomes(attack_outcome(case["attack"], case["epsilon"]), right)
 
-    finite = finite_members(*model.parameters())
+    finite = _are_finite(model, loop)
     for index, (result, member) in enumerate(zip(results, members)):
-        loss = loop.curves[index][-1]["train/loss"]
-        result.diverged = _has_exploded(result, data) or not (finite[index] and math.isfinite(loss))
+        result.diverged = _has_exploded(result, data) or not finite[index]
         if design.keep == "best":
             result.metrics["kept_step"] = model.kept_steps[index]
-        if member.method == ("vae" if data.task == "none" else "vib"):
+        if design.steered:
+            last = result.metrics.get("kept_step", design.steps)
+            result.metrics["beta"] = next((p["train/beta"] for p in loop.curves[index] if p["step"] == last), math.nan)
+        if member.method in (("vae",) if data.task == "none" else ("vib", "vib_rate")) and not design.only:
             result.arrays |= {name: tensor.cpu().numpy() for name, tensor in member_tensors(model, index).items()}
     return results
+
+
+def _walks(
+    data: Dataset, design: Design, members: Sequence[Member], seeds: Seeds, loop: Loop, starts: Sequence[Start]
+) -> list[Result]:
+    """Each has a row for every β in its table `levels`, and that row's outcomes under its number."""
+    names, shown = [], data
+    if design.encoder == "each":
+        data, names = as_table(data), list(inputs_of(data))
+        shown = replace(data, **{name: getattr(data, name).head(count) for name, count in INPUT_EXAMPLES.items()})
+
+    trained = data.train.head(INPUT_EXAMPLES["test"])
+
+    def measure(model: Model) -> tuple:
+        by_input = [_input_bits(model, loop.tensor(split.x)) for split in (trained, shown.test)] if names else []
+        return *measured(model, shown, seeds, loop), _are_finite(model, loop), by_input
+
+    results = [Result({}, tables={"levels": [], "inputs": []}) for _ in members]
+    for number, (figures, predictions, finite, by_input) in enumerate(
+        anneal(data, design, members, loop, starts, measure)
+    ):
+        beta = design.betas[number]
+        for index, (result, level) in enumerate(zip(results, _predictors(figures, predictions, shown))):
+            if not finite[index] or _has_exploded(level, data):
+                result.tables["levels"].append({"beta": beta, "diverged": True})
+                result.diverged |= number == 0
+                continue
+            result.tables["levels"].append({"beta": beta, "diverged": False} | level.metrics)
+            for name, values in level.arrays.items():
+                result.add_outcomes(f"{number}/{name.removeprefix(OUTCOME)}", values)
+            for name, on_train, on_test in zip(names, *(bits[index].tolist() for bits in by_input)):
+                result.tables["inputs"].append({"input": name, "beta": beta, "bits": on_test, "train_bits": on_train})
+    return results
+
+
+def _input_bits(model: Model, x: Tensor) -> Tensor:
+    """(members, inputs)"""
+    return posteriors(model, x).rates().mean(1).unflatten(1, (-1, INPUT_SIZE)).sum(2) / math.log(2)
+
+
+def _are_finite(model: Model, loop: Loop) -> list[bool]:
+    """Each member's weights and last loss."""
+    weights = finite_members(*model.parameters())
+    return [finite and math.isfinite(loop.curves[index][-1]["train/loss"]) for index, finite in enumerate(weights)]
 
 
 def _has_exploded(result: Result, data: Dataset) -> bool:
@@ -68,8 +126,7 @@ def _has_exploded(result: Result, data: Dataset) -> bool:
     return result.metrics["train_nll"] > EXPLODED * math.log(len(data.classes))
 
 
-def _predictors(model: Model, data: Dataset, seeds: Seeds, loop: Loop) -> list[Result]:
-    figures, predictions = measured(model, data, seeds, loop)
+def _predictors(figures: Mapping[str, Tensor], predictions: Tensor, data: Dataset) -> list[Result]:
     results, y = _results(figures), data.test.y
     for result, predicted, missed in zip(results, predictions.cpu().numpy(), figures["test_error"].cpu().numpy()):
         metrics = result.metrics

@@ -19,6 +19,10 @@ from pipeline.settings import (
     entries,
 )
 
+BETAS = (0.0, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0, 2.0)
+COLLAPSED = 0.25  # of the best β's I(Z;Y)
+MAX_INPUTS = 500  # that each get a bottleneck
+USED_BITS = 0.05  # from which an input counts as used
 WIDE, NARROW = (256, 256), (64,)  # hidden layers
 MAX_TREE_CLASSES = 100  # boosting grows a tree for each class in every round
 ATTACKS = {"fgsm": "FGSM", "pgd": "L∞ PGD", "l2": "L2 PGD"}
@@ -49,6 +53,7 @@ class Attacks:
 @dataclass(frozen=True, kw_only=True)
 class Training:
     objective: Literal["linear", "squared"] = "linear"
+    prior: Literal["standard", "learned", "class"] = "standard"
     bottleneck: Annotated[int, between(1, 4096)] = 32
     batch: Count = 100
     learning_rate: Positive = 0.002
@@ -63,21 +68,11 @@ class Training:
 @dataclass(frozen=True, kw_only=True)
 class Settings(Training):
     enabled: bool = True
-    betas: Annotated[Grid[Strength], entries(1)] = (
-        0.0,
-        1e-5,
-        1e-4,
-        3e-4,
-        1e-3,
-        3e-3,
-        0.01,
-        0.03,
-        0.1,
-        0.3,
-        0.6,
-        1.0,
-        2.0,
-    )
+    betas: Grid[Strength] = BETAS
+    sweep: Literal["separate", "annealed"] = "separate"
+    extra_betas: Annotated[int, between(0, 100)] | Auto = "auto"
+    rate_bits: Grid[Positive] = ()
+    inputs: bool = True
     baselines: Baselines = Baselines(
         none=(0.0,),
         weight_decay=(0.1, 0.3, 1.0, 3.0),
@@ -94,6 +89,10 @@ class Settings(Training):
     keep: Literal["auto", "best", "last"] = "auto"
     attacks: Attacks = Attacks()
 
+    def __post_init__(self) -> None:
+        if not (self.betas or self.rate_bits):
+            raise ValueError("betas needs at least 1 entry, unless rate_bits has one")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Design(Training):
@@ -101,12 +100,15 @@ class Design(Training):
 
     # To embed is to classify by two dimensions with full covariance.
     task: Literal["classify", "embed", "regress", "reconstruct"]
-    encoder: Literal["mlp", "conv", "own"] = "mlp"
+    encoder: Literal["mlp", "conv", "own", "each"] = "mlp"  # each: one for each input, and `hidden` is the decoder's
     hidden: tuple[int, ...] = WIDE
     keep: Literal["best", "last"] = "last"
     steps: int
     precision: Precision
     attacks: Attacks | None = None
+    betas: tuple[float, ...] = ()  # along which the members are annealed, if they are
+    only: tuple[str, ...] = ()  # the inputs that it sees, if not all
+    steered: bool = False  # each member's strength is a target rate
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,6 @@ class Classical:
 
 @dataclass(frozen=True)
 class Member:
-    method: str  # vib, vib_2d, vae, or a baseline
-    strength: float  # β, or the baseline's own knob
+    method: str  # vib, vib_rate, vib_2d, vae, or a baseline
+    strength: float  # β, a target rate in bits, or the baseline's own knob
     seed: int

@@ -36,7 +36,7 @@ def _best_of_each(candidates: pd.DataFrame, by: str, blind: bool = False) -> dic
 def follow_up(finished: Sequence[Finished], datasets: Mapping[str, Dataset], settings: Settings) -> list[Run]:
     """The views that validation chose for the main data are trained again, for longer."""
     whole = _whole(finished)
-    pick = _best_of_each(whole[~whole["instrument"]], "dataset").get("main")
+    pick = _best_of_each(whole[~whole["instrument"] & ~whole["final"]], "dataset").get("main")
     runs = [] if pick is None else [finished[index].run for index in pick.index]
     longer = {"steps": settings.final_factor * settings.steps, "final": True}
     return [run_of(replace(r.shared, **longer), r.own, r.dataset, datasets[r.dataset], r.starts) for r in runs]

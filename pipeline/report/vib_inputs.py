@@ -1,0 +1,73 @@
+"""Where the bits go: the distributed bottleneck, as a part of the VIB section."""
+
+import pandas as pd
+
+from pipeline.mi.intervals import Outcomes
+from pipeline.report.document import Drawings, Section
+from pipeline.report.numbers import percent, shown, signed
+from pipeline.report.terms import TERMS
+from pipeline.results import Results
+from pipeline.seeds import whole_settings
+from pipeline.vib.settings import USED_BITS
+
+figures = Drawings("pipeline.report.vib_figures")
+SPELLED, DRAWN, LISTED = 6, 7, 20  # inputs, at most: on page 1, in the figure and in the table
+LONGEST_NAME = 40
+
+
+def named_in_words(tables: Results, pick: pd.DataFrame) -> str:
+    """For page 1. `pick` is the recommended setting."""
+    if tables["named"].empty:
+        return ""
+    names, total = [name[:LONGEST_NAME] for name in tables["named"]["input"]], tables["inputs"]["input"].nunique()
+    listed = ", ".join(names[:SPELLED]) + (f" and {len(names) - SPELLED} more" if len(names) > SPELLED else "")
+    if len(names) == total:
+        return f" All {total} inputs carry bits of the label, in this order: {listed}."
+    text = f" Of {total} inputs, {len(names)} {'carry' if len(names) > 1 else 'carries'} the label: {listed}."
+    alone, scores = tables["vib_named"], tables.scores
+    if alone.empty or alone["diverged"].any():
+        return text
+    own, full = (scores.accuracy(rows, "test_error") for rows in (alone, pick))
+    score = f"R² is {percent(own)}" if scores.task == "regress" else f"error is {percent(1 - own)}"
+    change = signed(own - full if scores.task == "regress" else full - own)
+    return f"{text} With only {'those' if len(names) > 1 else 'that'}, the test {score}, a change of {change}."
+
+
+def where_the_bits_go(out: Section, tables: Results, kind: str) -> None:
+    walk, found, named = whole_settings(tables["vib_inputs"], ["beta"]), tables["inputs"], tables["named"]
+    out.heading("Where the bits go")
+    read = " A channel is read as its summary, its coarse course and its coarse spectrum." if kind == "series" else ""
+    out.paragraph(
+        "Here each input has a small encoder and a rate of its own, one decoder reads them all, and β is annealed (the "
+        f"distributed bottleneck; Murphy and Bassett 2024).{read} An input's rate bounds what is kept of it. Of inputs "
+        "that say the same, one is enough, so an input without bits may still go with the label."
+    )
+    if named.empty:
+        out.paragraph(f"No input is named: none keeps {USED_BITS} bits at a β that beats chance.")
+        return
+    beta, bits = named["beta"].iloc[0], found.pivot_table("bits", "input", "beta")
+    there = found[found["beta"] == beta].groupby("input")["bits"]
+    others = [name for name in there.max().sort_values(ascending=False).index if name not in set(named["input"])]
+    used = [*named["input"], *(name for name in others if there.max()[name] >= USED_BITS)]
+    out.figure(
+        "inputs",
+        figures.inputs(tables.scores, walk, bits, used[:DRAWN], beta),
+        f"Each input's rate on test data, as a mean over seeds, and the {TERMS[tables.scores.task].error}. The line "
+        "marks the most compressed β within a standard error of the best on validation.",
+    )
+    out.table(
+        "inputs",
+        f"The inputs that keep {USED_BITS} bits in some seed at β = {beta:g}, at most {LISTED}. Page 1 names those of "
+        "the seed that fits validation best, and its figure is of the recommended network, trained anew on them alone.",
+        ["Input", "Named", "Bits", "Seeds that use it"],
+        [
+            [
+                name,
+                "yes" if name in set(named["input"]) else "no",
+                shown(Outcomes.of_seeds(seeds := there.get_group(name), (0.0, float("inf")))),
+                f"{(seeds >= USED_BITS).sum()} of {len(seeds)}",
+            ]
+            for name in used[:LISTED]
+        ],
+        text_columns=2,
+    )
