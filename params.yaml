@@ -42,7 +42,7 @@ cluster: # nothing here changes a run's key
 vib:
   enabled: true
   betas: [0, 1.0e-5, 1.0e-4, 3.0e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0, 2.0] # larger compresses more
-  sweep: separate # a run for each β. annealed: one network for each seed walks through them all, at a sixth of the steps
+  sweep: separate # a run for each β. annealed: one network for each seed walks through them all, in an eighth of the steps
   extra_betas: auto # at most so many are added where separate runs miss the knee or never collapse. auto: 4 for the grid above, else 0
   rate_bits: [] # target rates, such as [5, 10, 20], to which β is steered. The recommendation is then one of these
   inputs: true # for tables and series of several channels: a bottleneck on each input, to show where the bits go

@@ -28,13 +28,13 @@ ONLY_VIB: dict[str, Any] = {
     "classical": [],
     "attacks": {"epsilons": []},
 }
-MLP = {"encoder": "mlp", "keep": "last"}  # as the default study has it
+MLP: dict[str, Any] = {"encoder": "mlp", "keep": "last"}  # as the default study has it
 LEAST_BITS = 2.0
 
 
-def studied(x: Any, y: Any, **settings: Any) -> StudyResult:
+def studied(x: Any, y: Any, inputs: bool = False, **settings: Any) -> StudyResult:
     with contextlib.redirect_stdout(io.StringIO()):
-        return run_study("vib", x, y, **ONLY_VIB | dict(inputs=False) | settings)
+        return run_study("vib", x, y, inputs=inputs, **ONLY_VIB | settings)
 
 
 def seconds(result: StudyResult, name: str) -> float:

@@ -22,15 +22,16 @@ def named_in_words(tables: Results, pick: pd.DataFrame) -> str:
     names, total = [name[:LONGEST_NAME] for name in tables["named"]["input"]], tables["inputs"]["input"].nunique()
     listed = ", ".join(names[:SPELLED]) + (f" and {len(names) - SPELLED} more" if len(names) > SPELLED else "")
     if len(names) == total:
-        return f" All {total} inputs carry bits of the label, in this order: {listed}."
-    text = f" Of {total} inputs, {len(names)} {'carry' if len(names) > 1 else 'carries'} the label: {listed}."
+        return f" All {total} inputs keep bits, in this order: {listed}."
+    text = f" Of {total} inputs, {len(names)} {'carry' if len(names) > 1 else 'carries'}"
     alone, scores = tables["vib_named"], tables.scores
     if alone.empty or alone["diverged"].any():
-        return text
+        return f"{text} bits of the label: {listed}."
     own, full = (scores.accuracy(rows, "test_error") for rows in (alone, pick))
+    part = "only a part of " if (full - own).interval.low > 0 else ""
     score = f"R² is {percent(own)}" if scores.task == "regress" else f"error is {percent(1 - own)}"
-    change = signed(own - full if scores.task == "regress" else full - own)
-    return f"{text} With only {'those' if len(names) > 1 else 'that'}, the test {score}, a change of {change}."
+    change, those = signed(own - full if scores.task == "regress" else full - own), "those" if names[1:] else "that"
+    return f"{text} {part}the label: {listed}. With only {those}, the test {score}, a change of {change}."
 
 
 def where_the_bits_go(out: Section, tables: Results, kind: str) -> None:

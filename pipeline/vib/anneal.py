@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pipeline.data.dataset import Dataset
 from pipeline.pack.average import Best
@@ -17,10 +18,12 @@ from pipeline.vib.model import Model
 from pipeline.vib.settings import Design, Member
 
 # Of `design.steps`, the time at the first β, at a small one and at a large one. Near collapse the rate lags behind β.
-FIRST_STAY, SHORT_STAY, LONG_STAY, LARGE_BETA = 0.35, 0.07, 0.2, 0.03
+FIRST_STAY, SHORT_STAY, LONG_STAY, LARGE_BETA = 0.3, 0.04, 0.16, 0.03
 # Of the learning rate, where each later stay begins; and of that, where any ends. A weaker restart also lags.
 RESTART, LAST_SHARE = 2.0, 0.3
 OFFERS, FIRST_OFFER = 7, 10  # of each stay's states, from which validation may keep the best
+# A network whose best came this early in its stay overfits, and goes so far back to its start (Ash and Adams 2020).
+EARLY, FORGOTTEN = 0.6, 0.6
 
 
 def stays(design: Design) -> list[int]:
@@ -50,6 +53,7 @@ def anneal(
     """What `measure` finds at each of `design.betas`. It may give tensors, and lists, tuples and dicts of them."""
     descent, measures = Descent(data, design, members, loop, starts), Measures()
     best, descend = Best(descent.average, len(members)), descent.stepper()
+    firsts = [weight.detach().clone() for weight in descent.model.parameters()]
     spans = [range(*ends) for ends in pairwise(accumulate(stays(design), initial=0))]
     offered = {span.stop for span in spans}
     for span in spans if design.keep == "best" else ():
@@ -71,6 +75,13 @@ def anneal(
                 best.restore()
                 best.losses.fill_(math.inf)
                 descent.averaging.hand_back()
+                _forget(descent.model, firsts, FORGOTTEN * (best.steps < stay.start + EARLY * len(stay)))
             with torch.no_grad():
                 measures.append(measure(descent.average))
     return measures
+
+
+@torch.no_grad()
+def _forget(model: Model, firsts: Sequence[Tensor], shares: Tensor) -> None:
+    for weight, first in zip(model.parameters(), firsts):
+        weight.lerp_(first, shares.to(weight.dtype).view(-1, *[1] * (weight.ndim - 1)))

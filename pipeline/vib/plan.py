@@ -35,7 +35,8 @@ from pipeline.vib.settings import (
 AUTO_STEPS, AUTO_EPOCHS = 2000, 8
 FEW_ROWS = 500  # to train on. The wide network learns fewer by heart before its noise has grown
 REGRESSION_BASELINES = ("none", "weight_decay", "dropout")  # the others change the probabilities of classes
-INPUT_BETAS, INPUT_DECODER = (1e-3, 3e-3, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 0.6), (128, 128)
+# Any β would close inputs that say nothing alone, as those of an XOR, before the decoder has found what they say.
+INPUT_BETAS, INPUT_DECODER = (0.0, 1e-3, 3e-3, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 0.6), (128, 128)
 # Of the distributed bottleneck. After fewer, idle inputs still have bits; more would take minutes at 100 inputs.
 LEAST_INPUT_STEPS, MOST_INPUT_STEPS = 1000, 6000
 # Rough costs on one core, by which packs are balanced.
