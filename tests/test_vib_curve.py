@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -89,7 +90,7 @@ def test_the_model_is_saved_at_the_target_and_a_target_out_of_reach_is_named(tmp
     assert result.answer.startswith("Use a rate of 5000 bits") and "no use for more" in result.answer
     (tmp_path / "model").write_bytes(result.files["model.safetensors"])
     assert (vib.load(tmp_path / "model").predict(DIGITS[0]) == DIGITS[1].astype(str)).mean() > 0.9
-    assert "below" in text_of(result, tmp_path)
+    assert re.search(r"5000 .* −9\d\.\d%", text_of(result, tmp_path))
 
 
 @pytest.mark.parametrize("bits", [3, 20])

@@ -67,7 +67,7 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     out.heading("Against other methods")
     if "trees" in settings.classical and "trees" not in classical:
         out.paragraph(f"Boosted trees are left out, as there are more than {MAX_TREE_CLASSES} classes.")
-    methods = {words(name): rows for name, rows in picks.items()}
+    methods = {words(name): picks[name] for name in dict.fromkeys(["vib", *picks])}
     if learned and set(pick["key"]) != set(picks["vib"]["key"]):
         methods = {"VIB, recommended": pick} | methods
     steps = next(iter(tables.sweep["runs"].values()))["params"]["steps"]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pipeline.report import vib_claims as claims
 from pipeline.report.document import Drawings, Section
-from pipeline.report.numbers import percent, shown
+from pipeline.report.numbers import number, percent, shown
 from pipeline.scores import Scores
 from pipeline.vib.settings import Settings
 
@@ -58,12 +58,12 @@ def _at_targets(out: Section, scores: Scores, targets: pd.DataFrame) -> None:
         "rates",
         "Separate runs in which β is steered until the rate on validation meets a target, with their figures on test "
         "data and the β that each seed ended at. Information is in bits.",
-        ["Target", "Rate", "Met", "β", "Error", "I(Z;Y) ≥"],
+        ["Target", "Rate", "Miss", "β", "Error", "I(Z;Y) ≥"],
         [
             [
                 f"{bits:g}",
                 shown(scores.of(rows, "rate_bits")),
-                {-1: "below", 0: "yes", 1: "above"}[misses(scores, rows)],
+                f"{number(100 * (rows['rate_bits'].mean() / bits - 1), 1, '+')}%",
                 " to ".join(dict.fromkeys(f"{end:.2g}" for end in rows["beta"].agg(["min", "max"]))),
                 percent(scores.of(rows, "test_error")),
                 shown(scores.of(rows, "izy_bits")),

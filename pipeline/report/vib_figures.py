@@ -75,7 +75,7 @@ def plane(scores: Scores, vib: pd.DataFrame, targets: pd.DataFrame, entropy: flo
     ax.margins(y=0.1)
     if scores.task == "regress":
         ax.set(ylim=(None, entropy))
-    ax.legend(loc="lower right")
+    ax.legend(loc="best")
     rate, upper, lower = (scores.along(vib, "beta", f"{name}_bits") for name in ("rate", "izx_upper", "izx_lower"))
     curves = {
         "rate": rate,

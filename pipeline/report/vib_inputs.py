@@ -59,7 +59,7 @@ def where_the_bits_go(out: Section, tables: Results, kind: str) -> None:
     out.table(
         "inputs",
         f"The inputs that keep {USED_BITS} bits in some seed at β = {beta:g}, at most {LISTED}. Page 1 names those of "
-        "the seed that fits validation best, and its figure is of the recommended network, trained anew on them alone.",
+        "the seed that fits validation best, with the score of the recommended network trained anew on them alone.",
         ["Input", "Named", "Bits", "Seeds that use it"],
         [
             [

@@ -14,6 +14,9 @@ from pipeline.scores import Scores
 from pipeline.seeds import best_setting, whole_settings
 from pipeline.vib.settings import USED_BITS, Design
 
+# Under this β, few rows leave even noise its bits. A smaller one names inputs only if it is clearly more accurate.
+CLOSING_BETA = 0.01
+
 
 def recommend(sweep: pd.DataFrame, scores: Scores, by: str = "beta", over_examples: bool = False) -> pd.DataFrame:
     """The rows of the most compressed setting whose validation error is within a standard error of the best.
@@ -94,7 +97,11 @@ class Choices:
     def named(self) -> Named | None:
         if self.of("vib_inputs").empty:
             return None
-        rows = recommend(self.of("vib_inputs"), self.scores, over_examples=True)
+        walk = self.of("vib_inputs")
+        if len(closing := walk[walk["beta"] >= CLOSING_BETA]):
+            errors = [self.scores.of(best_setting(part, "beta", "val_error"), "val_error") for part in (closing, walk)]
+            walk = walk if (errors[0] - errors[1]).interval.low > 0 else closing
+        rows = recommend(walk, self.scores, over_examples=True)
         if not self.scores.beats_chance(rows.loc[[best := int(rows["val_nll"].idxmin())]], "test_error"):
             return Named(rows, {})
         found = self.networks[best].result.tables["inputs"]
