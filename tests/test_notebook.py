@@ -25,7 +25,7 @@ from pipeline.scores import Scores
 
 X, Y = load_wine(return_X_y=True, as_frame=True)
 QUICK = {"seeds": [0, 1], "baselines": {}, "betas_2d": [], "betas_vae": [], "hidden": [32], "steps": 150}
-QUICK |= {"learning_rate": 0.01, "classical": [], "attacks": {"epsilons": []}}
+QUICK |= {"learning_rate": 0.01, "classical": [], "attacks": {"epsilons": []}, "inputs": False}
 VIEWS = {"seeds": [0], "families": {}, "steps": 5, "hidden": 8}
 ALONE = """
 import os, random, sys, warnings

@@ -72,7 +72,7 @@ def test_bounds_bracket_a_linear_gaussian_encoder(size, gain, noise):
 
 
 def metrics(model, data):
-    results = runs._predictors(model, data, SEEDS, Loop())
+    results = runs._predictors(*evaluate.measured(model, data, SEEDS, Loop()), data)
     return {name: torch.tensor([result.metrics[name] for result in results]) for name in results[0].metrics}
 
 

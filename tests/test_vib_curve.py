@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_diabetes, load_digits
 from test_pack import twin
 from test_tasks import text_of
 from torch import distributions, nn
@@ -66,9 +66,10 @@ def test_a_resumed_walk_ends_exactly_as_an_unbroken_one(digits, tmp_path):
     assert resumed.tables == unbroken.tables and len(resumed.tables["levels"]) == 3
 
 
-def test_a_walk_that_diverges_keeps_its_earlier_rows():
+def test_a_walk_that_diverges_keeps_its_earlier_rows(tmp_path):
     result = run_study("vib", *DIGITS, sweep="annealed", betas=[0.01, 1e38], keep="last", **SMALL | {"steps": 200})
     assert result.table.query("annealed").groupby("beta")["diverged"].mean().tolist() == [0, 1]
+    assert "diverged at β = 1e+38" in text_of(result, tmp_path)
 
 
 def test_each_level_of_a_walk_is_measured_under_its_own_beta(digits):
@@ -83,6 +84,26 @@ def test_target_rates_are_met_on_test_data(digits, design):
     found = figures(digits, "vib_rate", targets := [2.0, 10.0, 50.0], steered=True, **design)
     assert found["rate_bits"].tolist() == pytest.approx(targets, rel=0.05)
     assert found["beta"].is_monotonic_decreasing and found["test_error"][1] < 0.06
+
+
+def test_a_target_keeps_the_early_state_of_a_network_that_overfits():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3, 1000, 20)).astype(np.float32)
+    data = Dataset("table", ["a", "b"], *map(Split, x, (x[..., 0] + random.normal(size=(3, 1000)) > 0).astype(int)))
+    wide = {"hidden": (256, 256), "bottleneck": 32, "learning_rate": 0.002, "keep": "best"}
+    (plain,) = figures(data, "vib", [0.001], **wide).itertuples()
+    (steered,) = figures(data, "vib_rate", [40.0], steered=True, **wide).itertuples()
+    assert steered.rate_bits == pytest.approx(40, rel=0.05) and steered.izy_bits > plain.izy_bits - 0.05 > 0.1
+
+
+def test_steering_outlasts_16_bits_an_overflow_and_another_targets_state():
+    bottleneck, x = Bottleneck(4, 2, rate_bits=20).bfloat16(), torch.ones(3, 4, dtype=torch.bfloat16)
+    bottleneck.load_state_dict(Bottleneck(4, 2, rate_bits=5).state_dict())
+    bottleneck.hold_out(x * math.nan)
+    for features in (x * math.inf, x):
+        bottleneck(features)
+    assert 0 < bottleneck.beta < 1 and bottleneck.beta.dtype == torch.float32
+    assert bottleneck.steering.target.item() == pytest.approx(20 * math.log(2))
 
 
 def test_the_model_is_saved_at_the_target_and_a_target_out_of_reach_is_named(tmp_path):
@@ -159,13 +180,14 @@ def test_further_betas_go_past_the_end_and_into_cliffs():
 
 
 @pytest.mark.parametrize("extra, count", [("auto", 0), (1, 1), (9, None)])
-def test_the_grid_grows_until_the_curve_collapses_within_its_budget(extra, count):
+def test_the_grid_grows_until_the_curve_collapses_within_its_budget(extra, count, tmp_path):
     result = run_study("vib", *DIGITS, betas=[0.001, 0.01], extra_betas=extra, seeds=[0], **SMALL | {"steps": 200})
     kept = result.table.set_index("beta")["val_izy_bits"].sort_index()
     if count is None:
         assert 4 < len(kept) < 11 and kept.iloc[-1] < kept.max() / 4 and (-kept.diff()).max() < kept.max() / 2
     else:
         assert len(kept) == 2 + count
+    assert count != 1 or "β = 0.04 was added" in text_of(result, tmp_path)
 
 
 def test_a_mixture_has_the_densities_and_the_kl_of_torch():
@@ -224,10 +246,18 @@ def test_the_inputs_that_matter_are_found_in_every_seed_and_noise_gets_nothing(t
     assert result.tables["vib_named"]["test_error"].mean() < min(0.03, result.table["test_error"].mean())
 
 
+def test_noise_beside_a_real_table_is_not_named():
+    x, y = load_diabetes(return_X_y=True, as_frame=True)
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(len(x), 4))).add_prefix("noise")
+    named = run_study("vib", x.join(noise), y, betas=[0.01], **ONLY_VIB | {"steps": 100}).tables["named"]["input"]
+    assert {"bmi", "s5"} <= set(named) and not named.str.startswith("noise").any()
+
+
 def test_the_channel_that_matters_is_named_and_in_pure_noise_none_is():
     random = np.random.default_rng(1)
     x, y = random.normal(size=(600, 3, 40)), random.integers(2, size=600)
     settings = ONLY_VIB | {"betas": [0.01], "steps": 100, "data": {"kind": "series", "channels": "first"}}
-    assert run_study("vib", x, y, **settings).tables["named"].empty
+    tables = run_study("vib", x, y, **settings).tables
+    assert len(tables["inputs"]) and "named" not in tables
     x[:, 1] += np.sin(np.arange(40) * (y[:, None] + 1) + random.uniform(0, 6, (600, 1)))
     assert run_study("vib", x, y, **settings).tables["named"]["input"].tolist() == ["channel 2"]

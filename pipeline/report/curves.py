@@ -33,15 +33,19 @@ def of_vib(results: Results) -> list[Curve]:
         vae = whole_settings(results.main, ["beta"]).sort_values("beta")
         rate, distortion = (results.scores.along(vae, "beta", name) for name in ("rate_bits", "distortion_bits"))
         return [Curve("", "β-VAE", "rate (bits)", "distortion (bits)", distortion.set_axis(rate["mean"]))]
-    vib = whole_settings(results.main, ["method", "strength"]).query("method == 'vib'").sort_values("beta")
-    if vib.empty:
-        return []
-    error, rate, label = (results.scores.along(vib, "beta", name) for name in ("test_error", "rate_bits", "izy_bits"))
-    return [
-        Curve("error", "error", "β", f"test {TERMS[results.scores.task].error}", error, log_x=True, is_share=True),
-        Curve("rate", "rate", "β", "rate (bits)", rate, log_x=True),
-        Curve("plane", "information plane", "rate (bits)", "I(Z;Y) ≥ (bits)", label.set_axis(rate["mean"]), log_x=True),
-    ]
+    table, scores = whole_settings(results.main, ["method", "strength"]).sort_values("strength"), results.scores
+    vib, curves = table.query("method == 'vib'"), []
+    if len(vib):  # a walk's β is not that of separate runs, so it gets panels of its own
+        mark = ", annealed" if results.sweep["settings"].get("sweep") == "annealed" else ""
+        error, rate = (scores.along(vib, "beta", name) for name in ("test_error", "rate_bits"))
+        score = f"test {TERMS[scores.task].error}"
+        curves.append(Curve("error", f"error{mark}", "β", score, error, log_x=True, is_share=True))
+        curves.append(Curve("rate", f"rate{mark}", "β", "rate (bits)", rate, log_x=True))
+    if len(rows := vib if len(vib) else table.query("method == 'vib_rate'")):
+        rate, label = (scores.along(rows, "strength", name) for name in ("rate_bits", "izy_bits"))
+        points = label.set_axis(rate["mean"])
+        curves.append(Curve("plane", "information plane", "rate (bits)", "I(Z;Y) ≥ (bits)", points, log_x=True))
+    return curves
 
 
 def of_views(results: Results) -> list[Curve]:

@@ -7,6 +7,7 @@ import numpy as np
 from pipeline.mi.intervals import Interval, Outcomes
 from pipeline.report.numbers import Shown
 
+LONGEST_NAME = 40  # of an input
 OF_NUMBERS = (
     " The label is a number, so accuracy here is R², the share of its variance that is explained, and error is 1 − R²."
 )

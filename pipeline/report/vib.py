@@ -1,6 +1,6 @@
 """The VIB section: its answer, text and tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -37,9 +37,14 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     pick, unlearned = picks.pop("recommended" if learned else "unconfirmed"), "" if learned else NOT_LEARNED
     walked = picks.pop("annealed", None)
     classical = {row["method"]: row.to_frame().T for _, row in tables["classical"].iterrows()}
-    out.answer = _answer(scores, pick, table.loc[table["method"] == "vib", "beta"].tolist(), classical, learned)
-    if learned and walked is not None and not settings.rate_bits:
-        out.answer += _confirmation(scores, walked, pick)
+    out.answer, is_steered = _answer(scores, pick, classical, learned), pick["method"].iloc[0] == "vib_rate"
+    # The β that is recommended, or whose rate is.
+    on_curve = None if is_steered and settings.rate_bits else walked if is_steered else pick
+    if is_steered and on_curve is not None:
+        out.answer += _confirmation(scores, on_curve, pick)
+    beta = on_curve["beta"].iloc[0] if learned and on_curve is not None else None
+    if beta is not None:
+        out.answer += _at_edge(beta, table.loc[table["method"] == "vib", "beta"])
     if learned:
         out.answer += named_in_words(tables, pick)
 
@@ -47,10 +52,11 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     misfit = "half the squared error of the standardised label" if scores.task == "regress" else "the cross-entropy"
     opening = (
         f"{encoder_in_words(tables, settings)} The loss is {misfit} plus β times the "
-        f"{'squared rate' if settings.objective == 'squared' else 'rate'}.{PRIORS[settings.prior]} {_setting(pick)} is "
-        "the most compressed setting within a standard error of the best on validation. Its seed of lowest validation "
-        "error is "
-        "saved in results/vib/model.safetensors, and predicts from the mean of z with a test error of "
+        f"{'squared rate' if settings.objective == 'squared' else 'rate'}.{PRIORS[settings.prior]} "
+        f"{_choice(pick, on_curve)} "
+        "Its seed of lowest validation error is saved in results/vib/model.safetensors, and predicts from the mean "
+        "of z "
+        "with a test error of "
         f"{percent(scores.of(saved, 'test_error_mean_z'))}."
     )
     if scores.task == "regress":
@@ -58,9 +64,7 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     elif settings.attacks.epsilons and tables["robustness"].empty:
         opening += " No gradient reaches the module's input, so no attack was run: it would only seem to fail."
     out.paragraph(opening)
-    on_curve = pick if walked is None else walked
-    is_marked = learned and on_curve["method"].iloc[0] == "vib"
-    curve(out, scores, table, on_curve["beta"].iloc[0] if is_marked else None, settings, data, unlearned)
+    curve(out, scores, tables.main, beta, settings, data, unlearned)
     if len(tables["inputs"]):
         where_the_bits_go(out, tables, data["kind"])
 
@@ -94,9 +98,19 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     return out
 
 
-def _setting(pick: pd.DataFrame) -> str:
-    strength = pick["strength"].iloc[0]
-    return f"A rate of {strength:g} bits" if pick["method"].iloc[0] == "vib_rate" else f"β = {strength:g}"
+def _choice(pick: pd.DataFrame, on_curve: pd.DataFrame | None) -> str:
+    strength, best = pick["strength"].iloc[0], "within a standard error of the best on validation"
+    if pick["method"].iloc[0] == "vib":
+        return f"β = {strength:g} is the most compressed setting {best}."
+    if on_curve is None:
+        return f"Of the target rates, {strength:g} bits is the lowest {best}."
+    return f"The lowest rate of the annealed curve {best} is {strength:g} bits, and was trained again as a target."
+
+
+def _at_edge(beta: float, betas: pd.Series) -> str:
+    if beta == betas.max():
+        return " This β is the largest of its grid: add larger ones."
+    return " This β is the smallest of its grid: add smaller ones." if beta == betas.min() > 0 else ""
 
 
 def _confirmation(scores: Scores, walked: pd.DataFrame, pick: pd.DataFrame) -> str:
@@ -104,7 +118,7 @@ def _confirmation(scores: Scores, walked: pd.DataFrame, pick: pd.DataFrame) -> s
     excess = scores.of(pick, "val_error") - scores.of(walked, "val_error")
     if excess.interval.low > 0:
         return (
-            " These separate runs do not confirm the annealed curve, from which the rate is: they err more on "
+            " These are separate runs at the annealed curve's rate, and do not confirm it: they err more on "
             f"validation, by {signed(excess)}. Set vib.sweep to separate."
         )
     return (
@@ -112,7 +126,7 @@ def _confirmation(scores: Scores, walked: pd.DataFrame, pick: pd.DataFrame) -> s
     )
 
 
-def _answer(scores: Scores, pick: pd.DataFrame, betas: Sequence[float], classical: claims.Picks, learned: bool) -> str:
+def _answer(scores: Scores, pick: pd.DataFrame, classical: claims.Picks, learned: bool) -> str:
     beta, error = pick["beta"].iloc[0], scores.of(pick, "test_error")
     terms = TERMS[scores.task]
     others = {words(name): scores.of(rows, "test_error") for name, rows in classical.items()}
@@ -130,7 +144,11 @@ def _answer(scores: Scores, pick: pd.DataFrame, betas: Sequence[float], classica
     answer = f"Use β = {beta:g}, which keeps {rate}."
     if is_steered:
         answer = f"Use a rate of {pick['strength'].iloc[0]:g} bits. β ≈ {pick['beta'].median():.2g} steers it to {rate}"
-        answer += {-1: ", and training finds no use for more.", 0: ".", 1: ", and no further."}[misses(scores, pick)]
+        answer += {
+            -1: ", and training finds no use for more.",
+            0: ".",
+            1: ", which is too high: add steps, or raise the target.",
+        }[misses(scores, pick)]
     listed = others | {terms.guess: 1 - scores.guess(pick, "test_error")}
     if scores.task == "regress":
         answer += f" Test RMSE {rmse(scores.of(pick, 'test_squared_error'))} and R² {percent(1 - error)}"
@@ -142,12 +160,6 @@ def _answer(scores: Scores, pick: pd.DataFrame, betas: Sequence[float], classica
         answer += "; " + ", ".join(f"{name} {percent(other)}" for name, other in listed.items()) + "."
     if better := [name for name, other in listed.items() if (error - other).interval.low > 0]:
         answer += f" VIB errs more than the {' and the '.join(better)}."
-    if is_steered:
-        return answer
-    if beta == max(betas):
-        answer += " This β is the largest of its grid: add larger ones."
-    elif beta == min(betas) > 0:
-        answer += " This β is the smallest of its grid: add smaller ones."
     return answer
 
 

@@ -9,6 +9,7 @@ from pipeline.report import vib_claims as claims
 from pipeline.report.document import Drawings, Section
 from pipeline.report.numbers import number, percent, shown
 from pipeline.scores import Scores
+from pipeline.seeds import whole_settings
 from pipeline.vib.settings import Settings
 
 figures = Drawings("pipeline.report.vib_figures")
@@ -24,13 +25,16 @@ PRIORS = {
 def curve(
     out: Section,
     scores: Scores,
-    table: pd.DataFrame,
+    every: pd.DataFrame,
     beta: float | None,
     settings: Settings,
     data: dict[str, Any],
     unlearned: str,
 ) -> None:
     """`beta` is the recommended one, if there is any."""
+    table = whole_settings(every, ["method", "strength"])
+    if settings.sweep == "annealed" and len(lost := every.query("method == 'vib' and diverged")):
+        out.paragraph(f"An annealed run diverged at β = {lost['beta'].min():g}. Each β at which one did is left out.")
     vib, targets = (
         table[table["method"] == name].sort_values("strength", kind="stable") for name in ("vib", "vib_rate")
     )
@@ -57,7 +61,8 @@ def _at_targets(out: Section, scores: Scores, targets: pd.DataFrame) -> None:
     out.table(
         "rates",
         "Separate runs in which β is steered until the rate on validation meets a target, with their figures on test "
-        "data and the β that each seed ended at. Information is in bits.",
+        "data. Their penalty is linear, and their noise is trimmed at last to meet the target. Only states at or under "
+        "it are kept, if there are any. β is where each seed stood then. Information is in bits.",
         ["Target", "Rate", "Miss", "β", "Error", "I(Z;Y) ≥"],
         [
             [

@@ -24,12 +24,11 @@ from pipeline.report.style import (
     shared_legend,
     short,
 )
-from pipeline.report.terms import TERMS, Terms
+from pipeline.report.terms import LONGEST_NAME, TERMS, Terms
 from pipeline.scores import Scores, interval_table
 from pipeline.vib.settings import ATTACKS, attack_outcome
 
 LEAST_BITS = 1e-3  # that a logarithmic axis shows
-LONGEST_NAME = 30
 
 
 def sweep(scores: Scores, vib: pd.DataFrame, baseline: pd.DataFrame, beta: float | None, mark: str) -> Figure:
@@ -92,7 +91,7 @@ def plane(scores: Scores, vib: pd.DataFrame, targets: pd.DataFrame, entropy: flo
     return figure
 
 
-def inputs(scores: Scores, walk: pd.DataFrame, bits: pd.DataFrame, shown: list[str], beta: float) -> Figure:
+def inputs(scores: Scores, walk: pd.DataFrame, bits: pd.DataFrame, shown: list[str], beta: float | None) -> Figure:
     """`bits` has a row for each input and a column for each β. The inputs that are not `shown` are grey."""
     figure, (each, error) = panels(2, 2, 2.5)
     bits = bits.clip(lower=LEAST_BITS)
@@ -107,7 +106,8 @@ def inputs(scores: Scores, walk: pd.DataFrame, bits: pd.DataFrame, shown: list[s
     error.set(ylabel=f"test {TERMS[scores.task].error}")
     as_percent(error.yaxis)
     for ax in (each, error):
-        ax.axvline(beta, color=GREY, linestyle=":")
+        if beta is not None:
+            ax.axvline(beta, color=GREY, linestyle=":")
         log_axis(ax.xaxis, bits.columns)
         ax.set(xlabel="β, annealed")
     shared_legend(figure, [each])

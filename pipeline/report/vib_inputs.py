@@ -5,14 +5,13 @@ import pandas as pd
 from pipeline.mi.intervals import Outcomes
 from pipeline.report.document import Drawings, Section
 from pipeline.report.numbers import percent, shown, signed
-from pipeline.report.terms import TERMS
+from pipeline.report.terms import LONGEST_NAME, TERMS
 from pipeline.results import Results
 from pipeline.seeds import whole_settings
-from pipeline.vib.settings import USED_BITS
+from pipeline.vib.settings import CLOSING_BETA, USED_BITS
 
 figures = Drawings("pipeline.report.vib_figures")
 SPELLED, DRAWN, LISTED = 6, 7, 20  # inputs, at most: on page 1, in the figure and in the table
-LONGEST_NAME = 40
 
 
 def named_in_words(tables: Results, pick: pd.DataFrame) -> str:
@@ -43,19 +42,22 @@ def where_the_bits_go(out: Section, tables: Results, kind: str) -> None:
         f"distributed bottleneck; Murphy and Bassett 2024).{read} An input's rate bounds what is kept of it. Of inputs "
         "that say the same, one is enough, so an input without bits may still go with the label."
     )
-    if named.empty:
-        out.paragraph(f"No input is named: none keeps {USED_BITS} bits at a β that beats chance.")
-        return
-    beta, bits = named["beta"].iloc[0], found.pivot_table("bits", "input", "beta")
+    beta, bits = CLOSING_BETA if named.empty else named["beta"].iloc[0], found.pivot_table("bits", "input", "beta")
     there = found[found["beta"] == beta].groupby("input")["bits"]
-    others = [name for name in there.max().sort_values(ascending=False).index if name not in set(named["input"])]
-    used = [*named["input"], *(name for name in others if there.max()[name] >= USED_BITS)]
+    most, chosen = there.max().sort_values(ascending=False), [] if named.empty else list(named["input"])
+    used = list(dict.fromkeys([*chosen, *most.index[most >= USED_BITS]]))
+    line = (
+        f"The line marks the most compressed β, from {CLOSING_BETA} up, within a standard error of the best on "
+        "validation."
+    )
     out.figure(
         "inputs",
-        figures.inputs(tables.scores, walk, bits, used[:DRAWN], beta),
-        f"Each input's rate on test data, as a mean over seeds, and the {TERMS[tables.scores.task].error}. The line "
-        "marks the most compressed β within a standard error of the best on validation.",
+        figures.inputs(tables.scores, walk, bits, used[:DRAWN], beta if chosen else None),
+        f"Each input's rate on test data, as a mean over seeds, and the {TERMS[tables.scores.task].error}. "
+        + (line if chosen else "Validation shows too little of the label to name any input."),
     )
+    if not chosen:
+        return
     out.table(
         "inputs",
         f"The inputs that keep {USED_BITS} bits in some seed at β = {beta:g}, at most {LISTED}. Page 1 names those of "
@@ -64,7 +66,7 @@ def where_the_bits_go(out: Section, tables: Results, kind: str) -> None:
         [
             [
                 name,
-                "yes" if name in set(named["input"]) else "no",
+                "yes" if name in chosen else "no",
                 shown(Outcomes.of_seeds(seeds := there.get_group(name), (0.0, float("inf")))),
                 f"{(seeds >= USED_BITS).sum()} of {len(seeds)}",
             ]

@@ -40,6 +40,11 @@ class Posterior:
         shear[..., rows, columns] = below * 0.01  # small at first, like the diagonal
         return cls(mean, scale, shear)
 
+    def widened(self, shift: Tensor) -> "Posterior":
+        """As if `shift` had been added to the head's outputs for the scale."""
+        raw_scale = self.scale + (-(-self.scale).expm1()).log()
+        return Posterior(self.mean, functional.softplus(raw_scale + shift), self.shear)
+
     def sample(self, noise: Tensor) -> Tensor:
         """mean + L·noise. Standard normal `noise` may have more leading axes."""
         z = torch.addcmul(self.mean, self.scale, noise)

@@ -12,10 +12,9 @@ from pipeline.data.dataset import Dataset
 from pipeline.run import OUTCOME, Finished, Result
 from pipeline.scores import Scores
 from pipeline.seeds import best_setting, whole_settings
-from pipeline.vib.settings import USED_BITS, Design
+from pipeline.vib.settings import CLOSING_BETA, USED_BITS, Design
 
-# Under this β, few rows leave even noise its bits. A smaller one names inputs only if it is clearly more accurate.
-CLOSING_BETA = 0.01
+EVIDENCE_BITS = 8  # of the label, summed over validation. Noise gives so many at most once in 2⁸
 
 
 def recommend(sweep: pd.DataFrame, scores: Scores, by: str = "beta", over_examples: bool = False) -> pd.DataFrame:
@@ -89,21 +88,20 @@ class Choices:
     @cached_property
     def recommended(self) -> pd.DataFrame | None:
         """Always of separate runs: at a target rate if there are any, and else at a β."""
-        if any(item.run.shared.steered for item in self.networks):
-            return recommend(self.of("vib_rate"), self.scores, "strength") if len(self.of("vib_rate")) else None
+        if len(self.of("vib_rate")):
+            return recommend(self.of("vib_rate"), self.scores, "strength")
         return None if self.on_curve is None or self.on_curve["annealed"].any() else self.on_curve
 
     @cached_property
     def named(self) -> Named | None:
-        if self.of("vib_inputs").empty:
-            return None
         walk = self.of("vib_inputs")
-        if len(closing := walk[walk["beta"] >= CLOSING_BETA]):
-            errors = [self.scores.of(best_setting(part, "beta", "val_error"), "val_error") for part in (closing, walk)]
-            walk = walk if (errors[0] - errors[1]).interval.low > 0 else closing
-        rows = recommend(walk, self.scores, over_examples=True)
-        if not self.scores.beats_chance(rows.loc[[best := int(rows["val_nll"].idxmin())]], "test_error"):
-            return Named(rows, {})
-        found = self.networks[best].result.tables["inputs"]
+        if (walk := walk[walk["beta"] >= CLOSING_BETA]).empty:
+            return None
+        kept = walk.groupby("beta")["val_izy_bits"].transform("mean")
+        if kept.max() * self.scores.of(walk.head(1), "val_error").values.size < EVIDENCE_BITS:
+            return None
+        # Where one class is nearly all, a network that keeps nothing may err no more than the best.
+        rows = recommend(walk[kept >= kept.max() / 2], self.scores, over_examples=True)
+        found = self.networks[int(rows["val_nll"].idxmin())].result.tables["inputs"]
         ranked = sorted(found, key=lambda row: -row["train_bits"])
         return Named(rows, {row["input"]: row["train_bits"] for row in ranked if row["train_bits"] >= USED_BITS})

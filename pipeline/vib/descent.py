@@ -16,7 +16,7 @@ from pipeline.pack.layers import Linear
 from pipeline.pack.loop import Loop
 from pipeline.pack.modules import Start
 from pipeline.pack.random import NORMAL, UNIFORM, Batches, Draws, Seeds, take
-from pipeline.vib.bottleneck import rate_penalty
+from pipeline.vib.bottleneck import Posterior, rate_penalty
 from pipeline.vib.misfit import misfit
 from pipeline.vib.model import STOCHASTIC, Model, posteriors
 from pipeline.vib.settings import Design, Member
@@ -32,6 +32,8 @@ class HeldOut:
     """Of each member's averaged weights, on some validation examples. In nats, but for the curve's `point`."""
 
     point: dict[str, Tensor]
+    posterior: Posterior
+    noise: Tensor
     rate: Tensor
     fit: Tensor
     penalty: Tensor
@@ -124,11 +126,11 @@ class Descent:
         return rate_penalty(rate, self.beta, self.design.objective == "squared")
 
     @torch.no_grad()
-    def held_out(self) -> HeldOut:
+    def held_out(self, posterior: Posterior | None = None) -> HeldOut:
         """Its figures are cheaper than the final ones, and so have other names: of a subset, and the mean of z."""
         model, loop, task = self.average, self.loop, self.design.task
         targets = loop.tensor(flat_rows(self.held.x) if task == "reconstruct" else self.held.y)
-        posterior = posteriors(model, loop.tensor(self.held.x), dtype=loop.dtype)
+        posterior = posterior or posteriors(model, loop.tensor(self.held.x), dtype=loop.dtype)
         samples = STOPPING_SAMPLES if self.design.keep == "best" else 1
         noise = self.seeds.normal("stopping", 0, samples, len(targets), model.size)
         outputs, rate = model.decode(posterior, None, loop.dtype)[:, 0], model.rate(posterior, noise[:, 0]).mean(1)
@@ -143,7 +145,7 @@ class Descent:
         if self.design.keep == "best" and model.any_noisy:
             fit = misfit(task, model.decode(posterior, noise, loop.dtype), targets, model.image).mean((1, 2))
         paid = model.paid_rate(posterior, noise[:, 0], targets.expand(len(rate), *targets.shape))
-        return HeldOut(point, rate, fit, self._penalty(paid))
+        return HeldOut(point, posterior, noise[:, 0], rate, fit, self._penalty(paid))
 
 
 def _drop(share: Tensor, chances: Mapping[int, Tensor], hidden: Tensor, depth: int) -> Tensor:

@@ -52,6 +52,7 @@ class Model(nn.Module):
         )
         for weight in self.encoder.parameters():
             weight.data *= design.initial_scale
+        self.depth = len(encoder) - 2  # hidden layers
         # By depth, the inputs that dropout thins: the hidden layers', or the first if there is none.
         self.dropped_widths = dict(enumerate(encoder[1:-1], 1)) or dict(enumerate(encoder[:1]))
         self.decoder = MLP(seeds, "decoder", decoder)
@@ -87,6 +88,11 @@ class Model(nn.Module):
             # A single sample drops its axis, over which the backward pass would sum.
             z = posterior.sample(noise.squeeze(0)).reshape(noise.shape).transpose(0, 1)
         return self.decoder(z.flatten(1, 2).to(dtype)).unflatten(1, z.shape[1:3])
+
+    @torch.no_grad()
+    def widen(self, shift: Tensor) -> None:
+        """Its posteriors become those `widened` by a shift of (members, 1, 1)."""
+        self.get_parameter(f"encoder.layers.{self.depth}.bias")[..., self.size :] += shift
 
     def rate(self, posterior: Posterior, noise: Tensor) -> Tensor:
         """(members, batch) terms of an upper bound on I(Z;X), in nats. A learned prior's are at this sample of z."""

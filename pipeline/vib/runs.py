@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.data.dataset import Dataset, balanced_accuracy
+from pipeline.data.dataset import SPLITS, Dataset, balanced_accuracy
 from pipeline.data.pixels import coarse_shape, flat_rows
 from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop, member_rows
@@ -17,7 +18,7 @@ from pipeline.pack.precision import fast_fp32
 from pipeline.pack.random import Seeds
 from pipeline.run import OUTCOME, Result, Run
 from pipeline.vib import classical
-from pipeline.vib.anneal import anneal
+from pipeline.vib.anneal import anneal, stays
 from pipeline.vib.attacks import robustness
 from pipeline.vib.bottleneck import Posterior
 from pipeline.vib.distributed import INPUT_SIZE
@@ -31,7 +32,8 @@ from pipeline.vib.train import train
 ELLIPSES = 300
 PICTURES = 8
 RECONSTRUCTED_EXAMPLES = 2000
-INPUT_EXAMPLES = {"train": 500, "val": 3000, "test": 3000}  # on which the bottlenecks of the inputs are measured
+LOGGED = ("val_error", "test_error", "rate_bits", "izy_bits")  # of each β of a walk, in its curve
+INPUT_EXAMPLES = 3000  # of each split, on which the bottlenecks of the inputs are measured
 LEAST_SHADE = 1e-3
 EXPLODED = 10  # times the loss of a guess. Adam's steps are bounded, so weights explode without reaching NaN
 
@@ -81,14 +83,13 @@ def _walks(
     names, shown = [], data
     if design.encoder == "each":
         data, names = as_table(data), list(inputs_of(data))
-        shown = replace(data, **{name: getattr(data, name).head(count) for name, count in INPUT_EXAMPLES.items()})
-
-    trained = data.train.head(INPUT_EXAMPLES["test"])
+        shown = replace(data, **{name: getattr(data, name).head(INPUT_EXAMPLES) for name in SPLITS})
 
     def measure(model: Model) -> tuple:
-        by_input = [_input_bits(model, loop.tensor(split.x)) for split in (trained, shown.test)] if names else []
+        by_input = [_input_bits(model, loop.tensor(split.x)) for split in (shown.train, shown.test)] if names else []
         return *measured(model, shown, seeds, loop), _are_finite(model, loop), by_input
 
+    ends = list(accumulate(stays(design)))
     results = [Result({}, tables={"levels": [], "inputs": []}) for _ in members]
     for number, (figures, predictions, finite, by_input) in enumerate(
         anneal(data, design, members, loop, starts, measure)
@@ -100,6 +101,7 @@ def _walks(
                 result.diverged |= number == 0
                 continue
             result.tables["levels"].append({"beta": beta, "diverged": False} | level.metrics)
+            loop.curves[index].append({"step": ends[number]} | {name: level.metrics[name] for name in LOGGED})
             for name, values in level.arrays.items():
                 result.add_outcomes(f"{number}/{name.removeprefix(OUTCOME)}", values)
             for name, on_train, on_test in zip(names, *(bits[index].tolist() for bits in by_input)):

@@ -22,6 +22,7 @@ from pipeline.settings import (
 BETAS = (0.0, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 0.6, 1.0, 2.0)
 COLLAPSED = 0.25  # of the best β's I(Z;Y)
 MAX_INPUTS = 500  # that each get a bottleneck
+CLOSING_BETA = 0.01  # under which even an input of noise keeps bits, unless rows are many
 USED_BITS = 0.05  # from which an input counts as used
 WIDE, NARROW = (256, 256), (64,)  # hidden layers
 MAX_TREE_CLASSES = 100  # boosting grows a tree for each class in every round

@@ -1,6 +1,8 @@
 """β as the multiplier of the constraint rate ≤ R, set at every step from how far the rate is from R."""
 
 import math
+from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -26,8 +28,8 @@ class Steering(nn.Module):
 
     def __init__(self, bits: Tensor) -> None:
         super().__init__()
-        self.register_buffer("target", bits * math.log(2))
-        self.register_buffer("stiffness", STIFFNESS * bits.clamp_min(1).sqrt())
+        self.register_buffer("target", bits * math.log(2), persistent=False)
+        self.register_buffer("stiffness", STIFFNESS * bits.clamp_min(1).sqrt(), persistent=False)
         self.register_buffer("level", -2 * bits.clamp_min(1).log())  # near where it ends on the digits
         self.register_buffer("beta", self.level.exp())
         self.register_buffer("recent", self.target.clone())
@@ -36,7 +38,7 @@ class Steering(nn.Module):
     @torch.no_grad()
     def forward(self, rate: Tensor) -> None:
         """Sets `beta` for a training step with this rate."""
-        rate = rate.where(rate.isfinite(), self.target).clamp_min(1e-6)  # one overflow in fp16 must not last
+        rate = _usable(rate, self.target)
         push = (((rate / self.target).log() + self.gap) * self.stiffness).clamp_(*PUSHES)
         limits = math.log(LEAST_BETA), math.log(GREATEST_BETA)
         self.level.add_(push, alpha=CATCHING_UP).clamp_(*limits)
@@ -46,4 +48,15 @@ class Steering(nn.Module):
     @torch.no_grad()
     def hold_out(self, rate: Tensor) -> None:
         """Takes the rate of examples that are not trained on, which is the one to meet the target."""
-        self.gap.lerp_((rate.clamp_min(1e-6) / self.recent).log().clamp(-GREATEST_GAP, GREATEST_GAP), TRUST)
+        self.gap.lerp_(
+            (_usable(rate, self.recent * self.gap.exp()) / self.recent).log().clamp(-GREATEST_GAP, GREATEST_GAP), TRUST
+        )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """It follows its model to a device, but not to 16 bits, in which its small steps would be lost."""
+        return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)
+
+
+def _usable(rate: Tensor, otherwise: Tensor) -> Tensor:
+    """One overflow must not last."""
+    return rate.float().where(rate.isfinite(), otherwise).clamp_min(1e-6)
