@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: report test long faults oldest bench gpu install
+.PHONY: report test long faults oldest bench mi-suite gpu install
 
 report: install
 	.venv/bin/dvc repro
@@ -29,6 +29,13 @@ bench: install
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	.venv/bin/python -m benchmarks.inputs
 	for name in ei ei_wide vib vib_curve views modules embed mi sweep interfaces; do .venv/bin/python -m benchmarks.$$name || exit; done
+
+# The tasks are drawn in an environment of their own.
+mi-suite: install
+	$(PYTHON) -m venv .venv-mi
+	.venv-mi/bin/pip install --quiet --requirement benchmarks/mi-suite.txt
+	.venv-mi/bin/python benchmarks/mi_tasks.py .infosweep/mi-suite 101 102 103
+	.venv/bin/python -m benchmarks.mi_suite .infosweep/mi-suite
 
 gpu: install
 	.venv/bin/python -m benchmarks.inputs

@@ -47,7 +47,7 @@ STUDY = Study(
     ),
     figures=(
         *("edges", "manifold", "parts", "convergence", "ablation", "population"),
-        *(f"{name}-{digits}" for name in ("training", "planes") for digits in ("[0-9]", "[0-9][0-9]")),
+        *(f"{name}-{digits}" for name in ("training", "planes", "information") for digits in ("[0-9]", "[0-9][0-9]")),
     ),
     tables=("peaks", "layers", "integration", "population"),
     curves=Code("pipeline.report.curves:of_ei"),

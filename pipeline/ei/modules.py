@@ -9,11 +9,13 @@ from torch.nn import functional
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.pixels import CHUNK_VALUES, flat, floats
+from pipeline.ei.information import Plane
 from pipeline.ei.measurement import TRACKED
 from pipeline.ei.model import measure_step
 from pipeline.ei.running import steps_on
 from pipeline.ei.settings import Design, Member
 from pipeline.mi.intervals import unexplained
+from pipeline.mi.representations import Examples, representations
 from pipeline.pack.adam import Adam
 from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop
@@ -47,6 +49,7 @@ def compute(data: Dataset, runs: Sequence[Run[Design, Member]], schedule: Sequen
         if run.own.shuffled:
             own.copy_(torch.randperm(len(own), generator=generator(run.own.seed, "shuffle")))
     test_rows = torch.arange(len(test_x), device=loop.device).expand(len(runs), -1)
+    plane = Plane(data, loop)
 
     def targets(x: Tensor, y: Tensor, rows: Tensor) -> Tensor:
         if data.task == "none":
@@ -77,9 +80,11 @@ def compute(data: Dataset, runs: Sequence[Run[Design, Member]], schedule: Sequen
             options = design.measuring(2**21, seeds.values[member], step)
             with seeded_globals(0, loop.device):
                 example = floats(x[: max(2, min(RANGE_EXAMPLES, CHUNK_VALUES // data.features))])
-                layers = [measure_step(layer, **options) for layer in steps_on(network, [example]).values()]
-            for depth, layer in enumerate(layers, 1):
-                points[member] |= {f"layer{depth}/{name}": layer[name] for name in TRACKED}
+                layers = {name: measure_step(found, **options) for name, found in steps_on(network, [example]).items()}
+                passed = representations(network, Examples(floats(plane.x)))
+            for depth, (name, layer) in enumerate(layers.items(), 1):
+                found = {name: layer[name] for name in TRACKED} | plane.place(passed.get(name, [None])[0])
+                points[member] |= {f"layer{depth}/{name}": value for name, value in found.items()}
         loop.record(step, points)
         networks.train()
 

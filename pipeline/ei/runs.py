@@ -8,6 +8,7 @@ import torch
 
 from pipeline.data.dataset import Dataset
 from pipeline.ei import diagnostics, edges, modules, population
+from pipeline.ei.information import Plane
 from pipeline.ei.kernels import linear
 from pipeline.ei.layer import measure
 from pipeline.ei.measurement import TRACKED, Measurement
@@ -69,7 +70,7 @@ def _networks(data: Dataset, design: Design, runs: Sequence[Run[Design, Member]]
         options = design.measuring(2**22, seeds.values[member], step)
         return [measure(linear(weight[member]), design.activation, **options) for weight in networks.weights]
 
-    update = loop.captured(networks.stepper(rate))
+    update, plane = loop.captured(networks.stepper(rate)), Plane(data, loop)
     for index in loop.steps("train", len(schedule), networks):
         step = schedule[index]
         descend(update, x, targets, batches, schedule[max(0, index - 1)], step)
@@ -82,9 +83,11 @@ def _networks(data: Dataset, design: Design, runs: Sequence[Run[Design, Member]]
             figures[f"{name}/loss"] = (outputs - one_hot[y]).square().sum(2).mean(1)
             figures[f"{name}/accuracy"] = (outputs.argmax(2) == y).double().mean(1)
         rows, finite = member_rows(figures), finite_members(*networks.weights)
+        passed = list(networks.layers(plane.x.flatten(1)))
         for member in np.flatnonzero(finite).tolist():
-            for depth, layer in enumerate(measured(member, step), 1):
-                rows[member] |= {f"layer{depth}/{name}": getattr(layer, name) for name in TRACKED}
+            for depth, (layer, values) in enumerate(zip(measured(member, step), passed), 1):
+                found = {name: getattr(layer, name) for name in TRACKED} | plane.place(values[member].T)
+                rows[member] |= {f"layer{depth}/{name}": value for name, value in found.items()}
         loop.record(step, rows)
 
     results, right = [], (networks(test_x).argmax(1) == test_y).cpu().numpy()

@@ -12,7 +12,7 @@ import torch
 from pipeline.data.dataset import Dataset, entropy_bits
 from pipeline.data.pixels import floats
 from pipeline.data.prepared import Prepared
-from pipeline.ei.measurement import TRACKED
+from pipeline.ei.measurement import IN_PLANE, TRACKED
 from pipeline.ei.plan import cases
 from pipeline.ei.running import layers_of
 from pipeline.ei.saved import serialise
@@ -84,5 +84,5 @@ def _layer_rows(item: Finished, data: Dataset) -> Iterator[Row]:
         }
         for layer, about in enumerate(layers, 1):
             place = {"step": point["step"], "layer": layer, **about}
-            measures = {name: point.get(f"layer{layer}/{name}") for name in TRACKED}
+            measures = {name: point.get(f"layer{layer}/{name}") for name in (*TRACKED, *IN_PLANE)}
             yield item.run.columns | place | measures | fit | method | {"diverged": item.result.diverged}

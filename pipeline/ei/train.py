@@ -4,7 +4,7 @@ These networks are so small that autograd's bookkeeping would cost three times t
 backward pass is written out. Examples run along the last axis, where tiny products are fastest.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 import torch
@@ -33,10 +33,13 @@ class Networks(nn.Module):
 
     def forward(self, x: Tensor, weights: Sequence[Tensor] | None = None) -> Tensor:
         """(examples, inputs) -> (members, outputs, examples)."""
+        return list(self.layers(x, weights))[-1]
+
+    def layers(self, x: Tensor, weights: Sequence[Tensor] | None = None) -> Iterator[Tensor]:
         x = x.T
         for weight in self.weights if weights is None else weights:
             x = STEPS[self.activation][0](weight @ x)
-        return x
+            yield x
 
     def wake(self, x: Tensor) -> None:
         """Flips the weights of each ReLU that is mostly off. Without a bias, one that is always off never learns."""

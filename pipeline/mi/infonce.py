@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 SATURATION_MARGIN = 2.0  # bits. This close to log K, the bound reads at least 0.3 bit low
+NEAR_CAP = 5.0  # bits from log K, at which it starts to
 
 
 def infonce_terms(scores: Tensor) -> Tensor:
@@ -17,10 +18,6 @@ def infonce_terms(scores: Tensor) -> Tensor:
 def infonce(scores: Tensor) -> Tensor:
     """At most log K."""
     return infonce_terms(scores).mean(-1)
-
-
-def is_saturated(bits: float, pairs: int) -> bool:
-    return bits > math.log2(pairs) - SATURATION_MARGIN
 
 
 def dot(first: Tensor, second: Tensor) -> Tensor:
@@ -37,7 +34,3 @@ def held_out_terms(
         for a, b in zip(first, second)
     ]
     return torch.stack([torch.cat(member) for member in blocks]) / math.log(2)
-
-
-def held_out_bits(first: Tensor, second: Tensor, pairs: int, score: Callable[[Tensor, Tensor], Tensor] = dot) -> Tensor:
-    return held_out_terms(first, second, pairs, score).mean(1)

@@ -11,6 +11,7 @@ from pipeline.mi.intervals import Outcomes
 from pipeline.report import ei_claims as claims
 from pipeline.report.document import Drawings, Section
 from pipeline.report.ei_answer import answer, not_learned, watched_network
+from pipeline.report.ei_information import add_plane, judge_compression
 from pipeline.report.ei_measures import final, final_layers, resolved
 from pipeline.report.ei_population import add_population
 from pipeline.report.numbers import number, percent, shown
@@ -63,6 +64,7 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
         # The paper's claims are about its sigmoids. Any other network stands in with its first activation.
         first = table.groupby("network")["activation"].transform("first")
         _claims_and_diagnostics(out, table[table["activation"] == first.mask(table["as_in_paper"], "sigmoid")], tables)
+        judge_compression(out, table)
         _integration(out, tables, table)
     if len(population := tables["population"]):
         add_population(out, population, settings.population, TERMS[tables.scores.task].accuracy)
@@ -165,17 +167,22 @@ def _training(out: Section, scores: Scores, table: pd.DataFrame, text: str) -> N
                 " A layer whose whole EI cannot be resolved is left out. If that is every layer, EI_parts is drawn."
             )
         out.figure(f"training-{count}", figures.training(scores, cases), caption)
-    planes = [{title: rows for title, rows in cases.items() if len(resolved(rows))} for cases in parts]
-    for count, cases in enumerate(filter(None, planes), 1):
-        caption = "The causal plane, as it is and turned by 45°."
-        if count == 1:
-            caption += (
-                " Paths lie close to the line EI = 0, so turning that line flat shows how they leave it. Each path is "
-                "one layer of one seed, and its mark is the end of training."
-            )
-        out.figure(f"planes-{count}", figures.causal_planes(cases), caption)
+    for count, cases in enumerate(parts, 1):
+        _causal_plane(out, {title: rows for title, rows in cases.items() if len(resolved(rows))}, count)
+        add_plane(out, cases, count)
     if parts:
         _final_table(out, scores, {title: rows for cases in parts for title, rows in cases.items()}, table[kept])
+
+
+def _causal_plane(out: Section, cases: claims.Cases, count: int) -> None:
+    caption = "The causal plane, as it is and turned by 45°."
+    if count == 1:
+        caption += (
+            " Paths lie close to the line EI = 0, so turning that line flat shows how they leave it. Each path is "
+            "one layer of one seed, and its mark is the end of training."
+        )
+    if cases:
+        out.figure(f"planes-{count}", figures.causal_planes(cases), caption)
 
 
 def _claims_and_diagnostics(out: Section, sigmoid: pd.DataFrame, tables: Results) -> None:

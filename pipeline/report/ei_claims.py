@@ -49,7 +49,7 @@ def judge_peaks(out: Section, peaks: pd.DataFrame) -> None:
         )
 
 
-def _obstacle(cases: Cases, needs_ei: bool = True) -> str:
+def obstacle_of(cases: Cases, needs_ei: bool = True) -> str:
     if failed := [name for name, rows in cases.items() if not rows["learned"].all()]:
         return (
             f"Not every seed of {', '.join(failed)} learned. In ei.networks, raise its steps or its initial_scale, or "
@@ -60,7 +60,7 @@ def _obstacle(cases: Cases, needs_ei: bool = True) -> str:
     return ""
 
 
-def _if_learned(cases: Cases, figures: str) -> str:
+def if_learned(cases: Cases, figures: str) -> str:
     """A figure over all seeds would average in those that did not learn."""
     return figures if all(rows["learned"].all() for rows in cases.values()) else "none, as a network did not learn"
 
@@ -91,9 +91,9 @@ def judge_moves(out: Section, main: Cases, controls: Cases) -> None:
     out.claim(
         "moves",
         "EI moves most where the loss falls fastest",
-        judge(gaps(judged, 0), _obstacle(judged) or lacking),
+        judge(gaps(judged, 0), obstacle_of(judged) or lacking),
         published="it does",
-        measured=_if_learned(
+        measured=if_learned(
             judged,
             "; ".join(
                 f"{name} {percent(per_seed(rows, measures.share_in_fast_half, most=1), 0)}"
@@ -121,10 +121,10 @@ def judge_flat(out: Section, main: Cases) -> None:
                 Gap(f"a tenth of {name}'s earlier speed less its later one", FLAT - speed)
                 for name, speed in speeds.items()
             ],
-            _obstacle(main) or ("" if speeds else none),
+            obstacle_of(main) or ("" if speeds else none),
         ),
         published="it is",
-        measured=_if_learned(
+        measured=if_learned(
             main,
             "; ".join(f"{name} moves at {percent(speed, 0)} of its earlier speed" for name, speed in speeds.items())
             or "no main network overfits in every seed",
@@ -141,9 +141,9 @@ def judge_apart(out: Section, pair: Cases) -> None:
     out.claim(
         "apart",
         "Layers part ways more on MNIST than on Iris",
-        judge([Gap("MNIST less Iris", mnist - iris, EDGE_BITS)], _obstacle(pair)),
+        judge([Gap("MNIST less Iris", mnist - iris, EDGE_BITS)], obstacle_of(pair)),
         published="they do",
-        measured=_if_learned(pair, f"{shown(mnist, 2, EDGE_BITS)} apart against {shown(iris)}"),
+        measured=if_learned(pair, f"{shown(mnist, 2, EDGE_BITS)} apart against {shown(iris)}"),
         rule="The mean distance between the layers' displacements in the causal plane is larger on MNIST. Each "
         "displacement is divided by its layer's edges, since a larger layer moves further for its size alone.",
         figure="planes-1",
@@ -158,7 +158,7 @@ def judge_redundant(out: Section, pair: Cases) -> None:
     def judged(layers: slice | list[int]) -> tuple[Outcomes, Judgement]:
         moved = per_seed(deep, lambda run: measures.distances_moved(run)[layers].mean())
         gap = Gap("a quarter of a needed layer's distance less theirs", needed * HARDLY - moved, EDGE_BITS)
-        return moved, judge([gap], _obstacle(pair))
+        return moved, judge([gap], obstacle_of(pair))
 
     inner, judgement = judged(slice(1, -1))
     out.claim(
@@ -166,7 +166,7 @@ def judge_redundant(out: Section, pair: Cases) -> None:
         "Redundant layers hardly move",
         judgement,
         published="they hardly move",
-        measured=_if_learned(
+        measured=if_learned(
             pair, f"inner layers move {shown(inner, 2, EDGE_BITS)}, the shallow network's at least {shown(needed)}"
         ),
         rule="For each edge, the deep network's inner layers move on average under a quarter as far in the causal "
@@ -189,13 +189,13 @@ def judge_ablation(out: Section, scores: Scores, main: Cases) -> None:
             for rival in rivals
         ]
 
-    obstacle = _obstacle(main, needs_ei=False)
+    obstacle = obstacle_of(main, needs_ei=False)
     out.claim(
         "ablation",
         "Edges of most EI matter more than those of most weight",
         judge(gaps("ei_parts", ("weight", "random")), obstacle),
         published="they do",
-        measured=_if_learned(
+        measured=if_learned(
             main,
             "; ".join(
                 f"{name}: {percent(after['ei_parts'], 0)} left by EI, {percent(after['weight'], 0)} by weight, "

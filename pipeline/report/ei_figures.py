@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pipeline.ei.measurement import IN_PLANE
 from pipeline.ei.settings import ablation_outcome
 from pipeline.report.ei_claims import Cases
 from pipeline.report.ei_measures import resolved
@@ -115,6 +116,28 @@ def causal_planes(cases: Cases) -> Figure:
             )
         name_plane(plain, turned)
         plain.set(title=title)
+    shared_legend(figure, axes)
+    return figure
+
+
+def information_planes(cases: Cases) -> Figure:
+    if any(rows["ity"].notna().any() for rows in cases.values()):
+        figure, axes, pairs = _two_each(cases)
+    else:  # without labels
+        figure, axes = panels(len(cases), 4, 1.6)
+        pairs = [(ax, ax) for ax in axes]
+    for (plane, through), (title, rows) in zip(pairs, cases.items()):
+        for layer, own in rows.groupby("layer"):
+            path, style = own.groupby("step")[list(IN_PLANE)].mean(), series_style(layer - 1)
+            if plane is not through:
+                plane.plot(path["ixt_lower"], path["ity"], linewidth=0.7, markevery=[-1], **style)
+            ends = path[path.index > 0].rename(columns={"ixt_lower": "low", "ixt_upper": "high"})
+            band(through, ends.assign(mean=ends["low"]), layer - 1, markersize=2, label=f"layer {layer}")
+        plane.set(title=title, xlabel="I(X;T) ≥ (bits)", ylabel="I(T;Y) ≥ (bits)")
+        log_axis(through.xaxis, ends.index)
+        # An upper bound far beyond what the examples can show would flatten the lines.
+        most = min(rows["ixt_upper"].max(), 2 * rows["ixt_lower"].max())
+        through.set(xlabel="updates", ylabel="I(X;T) (bits)", ylim=(0, 1.05 * most + 0.01))
     shared_legend(figure, axes)
     return figure
 

@@ -49,7 +49,7 @@ def section(tables: Results, settings: Settings, about: dict[str, Any]) -> Secti
     if ordered := [family for family in families.values() if family.ordered]:
         experiments.inverted_u(out, ordered, winner)
     if "known" in families:
-        experiments.known(out, families["known"], best.loc[best["family"] == "known", "cap_bits"].iloc[0])
+        experiments.known(out, families["known"], tables.main.query("family == 'known'")["cap_bits"].max())
     if "scenes" in families:
         experiments.scenes(out, scores, probes[probes["family"] == "scenes"], families["scenes"])
     if splitting := [family for family in families.values() if family.channels_of]:
@@ -83,8 +83,9 @@ def _answer(tables: Results, final: pd.DataFrame, family: Swept) -> str:
 def _opening(out: Section, tables: Results, settings: Settings, labels: int, own: bool) -> None:
     opening = (
         f"Encoders learn by InfoNCE to match two views of an example, for {settings.steps:,} steps, and are then "
-        f"frozen. A ridge probe on {labels:,} labels reads their features before the projection head. I_NCE on "
-        "held-out pairs bounds I(v1;v2) from below. A classifier of single views, which sees all labels and affects "
+        f"frozen. A ridge probe on {labels:,} labels reads their features before the projection head. I(v1;v2) is "
+        "bounded from below on held-out pairs: by InfoNCE or, near its cap, by a bound with nearly twice the cap. A "
+        "classifier of single views, which sees all labels and affects "
         "no choice, bounds I(v;y); the best such bound on a dataset stands for I(x;y)."
     )
     if tables.scores.task == "regress":

@@ -147,8 +147,8 @@ def judge_learned(out: Section, kind: str, levels: list[Level], first_page: bool
 
     blind = [level for level in made if level.kind == "unsupervised"]
     whitened = [(named[level.control], level) for level in blind]
-    rule = "Each input, whitened alone, has a higher I_NCE than the views learned from it without labels."
-    claim("game", "The unsupervised generator lowers I_NCE", whitened, "it does", rule)
+    rule = "Each input, whitened alone, has a higher bound on I(v1;v2) than the views learned from it without labels."
+    claim("game", "The unsupervised generator lowers I(v1;v2)", whitened, "it does", rule)
     rule = "Each input, whitened alone, is more accurate than the views learned from it without labels."
     claim("unsupervised", "Learning views without labels loses accuracy", whitened, "it can", rule)
     mended = [(named[semi], level) for level in blind if (semi := f"{level.space} semi") in named]

@@ -24,7 +24,7 @@ def inverted_u(out: Section, families: list[Swept], winner: str | None) -> None:
         "Test accuracy against what the views share, labelled by setting, with both controls. Look for a peak between "
         "the ends, leaving identical views aside. At the sweet spot, I(v1;v2) is within a quarter of I(x;y) and each "
         "view keeps three quarters of it. Information is missing where either is lower, and in excess where I(v1;v2) "
-        "is higher. Ringed points lie within 2 bits of log K, so their views may share far more.",
+        "is higher. Ringed points lie near their bound's cap, so their views may share far more.",
     )
     if measured := [family for family in families if family.name != "known"]:
         out.figure(
@@ -45,8 +45,8 @@ def known(out: Section, family: Swept, cap_bits: float) -> None:
         "known",
         figures.known(family, cap_bits),
         "Two examples share their class with some probability, and beyond that some random bits. These views pair by "
-        "label: they are an instrument, not a method. How far I_NCE falls short, and the U on the true axis. That axis "
-        "takes the example to decide its class, so that I(x;y) is H(y).",
+        "label: they are an instrument, not a method. How far the bound falls short, and the U on the true axis. "
+        "That axis takes the example to decide its class, so that I(x;y) is H(y).",
     )
     claims.judge_sweet_spot(out, family, first_page=True)
 

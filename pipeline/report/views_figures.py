@@ -119,9 +119,9 @@ def known(family: Swept, cap: float) -> Figure:
     levels, true_bits = family.levels, [level.true_bits for level in family.levels]
     figure, (estimate, accuracy) = panels(2, 2, 1.8)
     estimate.axline((0, 0), slope=1, color=GREY, linestyle="--", label="the truth")
-    estimate.axhline(cap, color=GREY, linestyle="-.", label="the cap, log K")
+    estimate.axhline(cap, color=GREY, linestyle="-.", label="the cap")
     band(estimate, _table(levels, "shared").set_axis(true_bits))
-    estimate.set(xlabel="true I(v1;v2) (bits)", ylabel="I_NCE (bits)", ylim=(-0.5, cap + 2))
+    estimate.set(xlabel="true I(v1;v2) (bits)", ylabel="lower bound (bits)", ylim=(-0.5, cap + 2))
     band(accuracy, _table(levels, "accuracy").set_axis(true_bits))
     accuracy.axvline(family.task.mean, color=GREY, linestyle=":", label="I(x;y)")
     accuracy.set(xlabel="true I(v1;v2) (bits)", ylabel="probe accuracy")

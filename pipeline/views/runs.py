@@ -19,7 +19,7 @@ from pipeline.views.families import Examples, family_of
 from pipeline.views.generator import learn_views
 from pipeline.views.information import add_information
 from pipeline.views.probe import probe
-from pipeline.views.rank import RANKED_EXAMPLES, blind_score, effective_rank
+from pipeline.views.rank import RANKED_EXAMPLES, effective_rank
 from pipeline.views.settings import Design, Member, probe_outcome
 from pipeline.views.source import HELD_OUT, Source
 from pipeline.views.train import Meter, train
@@ -71,8 +71,6 @@ def compute(data: Dataset, runs: Sequence[Run[Design, Member]], loop: Loop) -> l
             arrays |= member_tensors(trained, index) | source.statistics[setting]
             result.tables["shapes"] = [{"shape": list(shape)} for shape in shapes]
         result.arrays |= {name: array.cpu().numpy() for name, array in arrays.items()}
-        if {"effective_rank", "val_mi_bits"} <= (found := result.metrics).keys():
-            found["blind_score"] = blind_score(found["effective_rank"], found["val_mi_bits"], found["cap_bits"])
         result.metrics["identical"] = torch.equal(first[index], second[index])
         if true_bits := source.views["test"].true_bits:
             result.metrics["true_bits"] = true_bits[index]

@@ -1,0 +1,41 @@
+"""Where a network's layers lie in the information plane, cheaply enough for every checkpoint."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.data.dataset import Dataset, quantile_levels
+from pipeline.mi.bracket import NOISE, bracket
+from pipeline.mi.classes import neighbours
+from pipeline.mi.folds import Fold
+from pipeline.pack.loop import Loop
+from pipeline.pack.random import generator
+
+EXAMPLES = (400, 150, 450)  # to train, validate and test on
+LEVELS = 8  # of a numeric label
+
+
+class Plane:
+    """Every layer and checkpoint has the same examples `x` and the same noise, so that a path shows training alone."""
+
+    def __init__(self, data: Dataset, loop: Loop) -> None:
+        splits = [split.head(count) for split, count in zip((data.train, data.val, data.test), EXAMPLES)]
+        self.x, y = loop.tensor(np.concatenate([s.x for s in splits])), np.concatenate([s.y for s in splits])
+        self.fold = Fold(*torch.arange(len(y), device=loop.device).split([len(split.y) for split in splits]))
+        self.classes = None
+        if data.task != "none":
+            levels = quantile_levels(y, LEVELS) if data.task == "regress" else y
+            self.classes = loop.tensor(np.unique(levels, return_inverse=True)[1])
+
+    def place(self, values: Tensor | None) -> dict[str, float]:
+        """Of a layer's (examples, units) on `x`."""
+        if values is None or not values.isfinite().all():
+            return {}
+        draw = torch.randn(values.shape, generator=generator(0, "plane")).to(values.device)
+        lower, upper, _ = bracket(values, NOISE, draw)
+        label = math.nan
+        if self.classes is not None:
+            label = max(0.0, neighbours(values + NOISE * draw, self.classes, self.fold).bits(self.fold.test))
+        return {"ixt_lower": lower, "ixt_upper": upper, "ity": label}
