@@ -37,7 +37,12 @@ def test_the_bottleneck_in_a_plain_model():
 
 
 def test_estimate():
-    assert run(examples("views.md")[2])["result"].bits == pytest.approx(1.5, abs=0.1)
+    assert run(examples("mi.md")[0])["result"].bits == pytest.approx(1.5, abs=0.1)
+
+
+def test_the_information_plane():
+    first, last = run(examples("mi.md")[1])["plane"].itertuples()
+    assert first.ixt_upper > first.ixt_lower > last.ixt_upper > last.ity and first.ity > last.ity
 
 
 def test_ei():

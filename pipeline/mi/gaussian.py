@@ -63,13 +63,19 @@ def canonical_fit(x: Tensor, y: Tensor, train: Tensor, val: Tensor) -> Canonical
     mean = both.mean(0)
     both -= mean
     found = []
-    for matrix in _covariances(both.T @ both / len(train), len(train)):
+    for matrix in _covariances(_moments(both, size), len(train)):
         x_white, y_white = whitener(matrix[:size, :size]), whitener(matrix[size:, size:])
         left, correlation, right = torch.linalg.svd(x_white.T @ matrix[:size, size:] @ y_white, full_matrices=False)
         fit = Canonical(mean[:size], mean[size:], x_white @ left, y_white @ right.T, correlation.clamp_max(1))
         gain, kept = torch.cat([mean.new_zeros(1), fit.ratios(x_val, y_val).mean(0).cumsum(0)]).max(0)
         found.append((float(gain), fit.head(int(kept))))
     return max(found, key=lambda each: each[0])[1]
+
+
+def _moments(both: Tensor, size: int) -> Tensor:
+    """By blocks, of which symmetry saves one."""
+    upper, y = both[:, :size].T @ both, both[:, size:]
+    return torch.cat([upper, torch.cat([upper[:, size:].T, y.T @ y], 1)]) / len(both)
 
 
 def _covariances(moments: Tensor, rows: int) -> Iterator[Tensor]:

@@ -12,11 +12,13 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from pipeline.mi.bound import hedged
+from pipeline.mi.columns import MAX_COLUMNS
 from pipeline.mi.folds import FOLDS, Fold
 from pipeline.mi.gaussian import Canonical
 from pipeline.mi.infonce import infonce_terms
 from pipeline.pack.adam import Adam
 from pipeline.pack.layers import Linear
+from pipeline.pack.precision import fast_fp32
 from pipeline.pack.random import Batches, Seeds, take
 
 BATCH, CODE = 256, 32
@@ -47,7 +49,8 @@ class Smooth(nn.Module):
             columns, read = columns[:, : read.shape[1]][:, read.any(0)], read[:, read.any(0)]
             read = functional.pad(read.repeat(1, 2), (0, 2 * sizes.shape[1]), value=True).unsqueeze(1).float()
         # Dependence through size alone has no linear part for the first layer to pick up.
-        parts = [columns, columns.abs() - columns.abs().mean(0), sizes, (sizes.square() - 1) / 2]
+        unsigned = columns[:, :MAX_COLUMNS].abs()
+        parts = [columns, unsigned - unsigned.mean(0), sizes, (sizes.square() - 1) / 2]
         self.features, self.read = torch.cat([part.float() for part in parts], 1), read
         seeds, widths = budget.seeds(columns.device), [self.features.shape[1], budget.hidden, budget.hidden, outputs]
         first, second, last = (Linear(seeds, f"{name}{depth}", *pair) for depth, pair in enumerate(pairwise(widths)))
@@ -109,6 +112,7 @@ class Classifier(nn.Module):
 
 
 @torch.enable_grad()
+@fast_fp32()
 def train(network: nn.Module, folds: Sequence[Fold], budget: Budget) -> None:
     """Leaves each member with the average of its recent weights that did best on validation.
 

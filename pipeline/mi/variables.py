@@ -137,7 +137,7 @@ def _variable(name: str, table: pd.DataFrame, device: torch.device) -> Variable:
     classes = None
     if entropy <= math.log(len(table) / ROWS_A_CLASS) and (rows := row_numbers(table)).max() < MAX_CLASSES:
         classes = torch.tensor(rows, device=device)
-    plain, scores = (torch.column_stack([empty, *columns]) for columns in (numbers, ranked))
+    plain, scores = (torch.stack(columns).T.contiguous() if columns else empty for columns in (numbers, ranked))
     sizes = _sizes(plain, scores).to(device)
     return Variable(plain.to(device), scores.to(device), torch.cat(indicators, 1).to(device), sizes, classes, is_cut)
 
@@ -163,8 +163,9 @@ def _sizes(plain: Tensor, scores: Tensor) -> Tensor:
     """Heavy-tailed data shares much through a row's overall size. That is taken in scores, and in the data's units."""
     if plain.shape[1] < 2:
         return plain[:, :0]
-    deviations = np.abs(plain.numpy() - np.median(plain.numpy(), 0))
-    deviations /= np.maximum(np.quantile(deviations, 0.75, axis=0), 1e-100)
+    typical = slice(None, None, 1 + len(plain) // 2000)
+    deviations = np.abs(plain.numpy() - np.median(plain.numpy()[typical], 0))
+    deviations /= np.maximum(np.quantile(deviations[typical], 0.75, axis=0), 1e-100)
     sizes = [np.log1p(np.linalg.norm(rows, axis=1)) for rows in (scores.numpy(), deviations)]
     ranks = [np.unique(size, return_inverse=True, return_counts=True)[1:] for size in sizes]
     return torch.stack([_normal_scores(standardised(torch.tensor(s)), *r) for s, r in zip(sizes, ranks)], 1)
