@@ -70,7 +70,8 @@ def mapped_as_on_a_gpu(monkeypatch):
 def figures(results, loop):
     curves = [value for curve in loop.curves.values() for row in curve for value in row.values()]
     arrays = [array for result in results for name, array in result.arrays.items() if not name.startswith("outcome")]
-    return np.concatenate([curves, [v for result in results for v in result.metrics.values()], *map(np.ravel, arrays)])
+    metrics = [value for result in results for value in result.metrics.values() if not isinstance(value, str)]
+    return np.concatenate([curves, metrics, *map(np.ravel, arrays)])
 
 
 def operations(compute, data, runs, tolerance=0.0):
