@@ -118,7 +118,7 @@ def test_independent_data_shares_nothing():
 @pytest.mark.parametrize("size", [1, 10])
 def test_a_copy_is_flagged(size):
     x = torch.randn(3000, size, generator=torch.Generator().manual_seed(0))
-    found = estimate(x, x)
+    found = estimate(x, x, steps=40)
     assert found.saturated and "copy" in found.note
 
 

@@ -1,6 +1,7 @@
 """The information plane, of any model and in the EI study."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,12 @@ import torch
 from torch import nn
 
 from benchmarks import own_models
+from pipeline.ei.information import Plane
 from pipeline.errors import UserError
 from pipeline.mi import information_plane
 from pipeline.mi.bracket import bracket
 from pipeline.mi.representations import Examples, representations
+from pipeline.pack.loop import Loop
 from pipeline.report.document import Section
 from pipeline.report.ei_information import judge_compression
 
@@ -103,6 +106,14 @@ def test_each_example_keeps_its_own_row(build):
 def test_bad_input_names_its_cause(options, cause):
     with pytest.raises(UserError, match=cause):
         information_plane(**{"model": nn.Linear(2, 2), "x": normal(200, 2), "y": np.arange(200) % 2} | options)
+
+
+@pytest.mark.parametrize("validation", [300, 0])
+def test_the_study_reads_the_label_of_a_layer_that_names_it(digits, validation):
+    plane = Plane(replace(digits, val=digits.val.head(validation)), Loop())
+    named = plane.place(nn.functional.one_hot(plane.classes).float())
+    assert list(named.values()) == pytest.approx([math.log2(10)] * 3, abs=0.1)
+    assert plane.place(normal(len(plane.x), 10))["ity"] < 0.05
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,30 @@
 """Where a network's layers lie in the information plane, cheaply enough for every checkpoint."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pipeline.data.dataset import Dataset, quantile_levels
+from pipeline.data.pixels import floats
 from pipeline.mi.bracket import NOISE, bracket
 from pipeline.mi.classes import neighbours
 from pipeline.mi.folds import Fold
+from pipeline.mi.representations import Examples
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import generator
 
 EXAMPLES = (400, 150, 450)  # to train, validate and test on
 LEVELS = 8  # of a numeric label
+
+
+class Stored(Examples):
+    """Large pictures stay bytes, but for the batch that is read."""
+
+    def __getitem__(self, rows: Any) -> Any:
+        return (floats(self.tensors[0][rows]),)
 
 
 class Plane:
@@ -23,7 +33,9 @@ class Plane:
     def __init__(self, data: Dataset, loop: Loop) -> None:
         splits = [split.head(count) for split, count in zip((data.train, data.val, data.test), EXAMPLES)]
         self.x, y = loop.tensor(np.concatenate([s.x for s in splits])), np.concatenate([s.y for s in splits])
-        self.fold = Fold(*torch.arange(len(y), device=loop.device).split([len(split.y) for split in splits]))
+        train, val, test = (len(split.y) for split in splits)
+        lent = 0 if val else train // 4  # the paper's Iris has no validation split
+        self.fold = Fold(*torch.arange(len(y), device=loop.device).split([train - lent, val + lent, test]))
         self.classes = None
         if data.task != "none":
             levels = quantile_levels(y, LEVELS) if data.task == "regress" else y

@@ -9,13 +9,13 @@ from torch.nn import functional
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.pixels import CHUNK_VALUES, flat, floats
-from pipeline.ei.information import Plane
+from pipeline.ei.information import Plane, Stored
 from pipeline.ei.measurement import TRACKED
 from pipeline.ei.model import measure_step
 from pipeline.ei.running import steps_on
 from pipeline.ei.settings import Design, Member
 from pipeline.mi.intervals import unexplained
-from pipeline.mi.representations import Examples, representations
+from pipeline.mi.representations import representations
 from pipeline.pack.adam import Adam
 from pipeline.pack.layers import finite_members
 from pipeline.pack.loop import Loop
@@ -81,7 +81,7 @@ def compute(data: Dataset, runs: Sequence[Run[Design, Member]], schedule: Sequen
             with seeded_globals(0, loop.device):
                 example = floats(x[: max(2, min(RANGE_EXAMPLES, CHUNK_VALUES // data.features))])
                 layers = {name: measure_step(found, **options) for name, found in steps_on(network, [example]).items()}
-                passed = representations(network, Examples(floats(plane.x)))
+                passed = representations(network, Stored(plane.x))
             for depth, (name, layer) in enumerate(layers.items(), 1):
                 found = {name: layer[name] for name in TRACKED} | plane.place(passed.get(name, [None])[0])
                 points[member] |= {f"layer{depth}/{name}": value for name, value in found.items()}

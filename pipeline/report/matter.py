@@ -32,6 +32,8 @@ REFERENCES = (
     "information theory. Entropy 22(12):1429.",
     "Murphy and Bassett (2024). Information decomposition in complex systems via machine learning. arXiv:2307.04755.",
     "Poole, Ozair, van den Oord, Alemi and Tucker (2019). On variational bounds of mutual information. ICML.",
+    "Saxe and others (2018). On the information bottleneck theory of deep learning. ICLR.",
+    "Shwartz-Ziv and Tishby (2017). Opening the black box of deep neural networks via information. arXiv:1703.00810.",
     "Tian, Sun, Poole, Krishnan, Schmid and Isola (2020). What makes for good views for contrastive learning? NeurIPS.",
 )
 CREDITS = (
