@@ -141,10 +141,24 @@ def common_cause(random: Generator) -> dict[str, Any]:
     return {"x": np.sin(2 * cause) + 0.3 * a, "y": cause**2 + 0.3 * b, "given": cause}
 
 
+def tangled_cause(random: Generator) -> dict[str, Any]:
+    """These rows are too few to learn it well."""
+    cause, (a, b) = random.normal(size=(FEW, 4)), random.normal(size=(2, FEW))
+    effect = np.cos(cause[:, 0] + cause[:, 1]) * cause[:, 2] + np.abs(cause[:, 3])
+    return {"x": effect + 0.2 * a, "y": effect + 0.2 * b, "given": cause}
+
+
+def unrelated_rounded(random: Generator) -> dict[str, Any]:
+    x, y = random.normal(size=(2, FEW // 2)).round(1).repeat(2, 1)
+    return {"x": x, "y": y}
+
+
 INDEPENDENT: dict[str, Callable[[Generator], dict[str, Any]]] = {
     "heavy tails": unrelated,
     "each row four times": partial(unrelated, copies=4),
+    "rounded, each row twice": unrelated_rounded,
     "classes": unrelated_classes,
     "subjects": unrelated_subjects,
     "given a common cause": common_cause,
+    "given a tangled cause": tangled_cause,
 }

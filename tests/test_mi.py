@@ -12,8 +12,9 @@ from benchmarks.closed_forms import CASES
 from pipeline.errors import UserError
 from pipeline.mi import estimate
 from pipeline.mi.all_pairs import AllPairs, cap_bits, fit_all_pairs
-from pipeline.mi.folds import copies_of, folds_of, units_of
+from pipeline.mi.folds import folds_of, units_of
 from pipeline.mi.infonce import infonce
+from pipeline.mi.repeats import copies_of
 
 
 def slow_but(names, *quick):
@@ -55,6 +56,54 @@ def test_copies_and_subjects_do_not_pass_for_dependence():
     assert split.bits > 1 and split.p_value < 1e-6
 
 
+@pytest.mark.parametrize(
+    "write", [lambda c: c / 10, lambda c: np.char.add("code ", c.astype(str)), lambda c: np.eye(150)[c] > 0]
+)
+def test_codes_that_meet_by_chance_are_learned_however_they_are_written(write):
+    random = np.random.default_rng(0)
+    codes, bit_of = random.integers(150, size=1000), random.permutation(150) % 2
+    found = estimate(write(codes), bit_of[codes], steps=0)
+    assert found.bits == pytest.approx(1, abs=0.1) and found.p_value < 1e-6 and "repeats='copies'" in found.note
+    assert estimate(write(codes), bit_of[codes], repeats="copies", steps=0).bits < 0.1
+
+
+@pytest.mark.parametrize(
+    "rows", [np.tile(range(500), 2), np.tile(range(500), 12), np.r_[:500, :200], np.r_[:500, :400, :400]]
+)
+def test_copies_of_rounded_values_do_not_pass_for_dependence(rows):
+    x, y = np.random.default_rng(0).normal(size=(2, 500)).round(1)[:, rows]
+    found = estimate(x, y, steps=0)
+    assert found.bits < 0.1 and found.p_value > 0.05
+    assert estimate(x, y, repeats="chance", steps=0).p_value < 0.05
+
+
+@given(st.integers(0, 10**6), st.integers(2, 5000), st.integers(2, 20), st.floats(0.1, 100))
+def test_independent_draws_of_codes_are_no_copies(seed, kinds, rows_each, evenness):
+    random, rows = np.random.default_rng(seed), 100 + kinds * rows_each
+    drawn = pd.factorize(random.choice(kinds, rows, p=random.dirichlet(np.full(kinds, evenness))))[0]
+    assert copies_of(drawn, are_coarse=True)[0].max() == rows - 1
+
+
+def test_a_balanced_design_is_no_set_of_copies():
+    codes = np.arange(32).repeat(20)
+    assert estimate(codes, codes % 8).bits == pytest.approx(3, abs=0.05)
+
+
+def test_a_common_cause_that_is_hard_to_learn_is_not_taken_for_dependence():
+    found = estimate(**hard_inputs.tangled_cause(np.random.default_rng(0)), steps=200)
+    assert found.p_value > 0.05 and found.bits < 2.5 * found.stderr and "spurious" in found.note
+    linked = estimate(**hard_inputs.chain_link(np.random.default_rng(0))[0], steps=0)
+    assert linked.p_value < 1e-6 and linked.stderr < 0.03
+
+
+def test_several_columns_of_names_are_read_as_their_numbers_are():
+    random = np.random.default_rng(0)
+    a, other, same, *given = random.integers(4, size=(7, 3000))
+    names = np.array(list("abcd"))
+    found = estimate(names[a], names[np.where(same < 2, a, other)], names[np.transpose(given)], steps=80)
+    assert found.bits == pytest.approx(0.45, abs=0.1)
+
+
 def test_p_values_of_classes_are_valid_and_have_power():
     found = [estimate(**hard_inputs.unrelated_classes(np.random.default_rng(seed))).p_value for seed in range(40)]
     assert np.mean(np.less(found, 0.05)) <= 0.05
@@ -67,7 +116,7 @@ def test_no_copy_or_group_straddles_a_split(seed, copies, group_size):
     random = np.random.default_rng(seed)
     rows = np.arange(300).repeat(copies)
     groups = np.where(random.random(len(rows)) < 0.02, random.permutation(rows), rows) // group_size
-    folds = folds_of(units_of(copies_of(rows), groups), random, torch.device("cpu"))
+    folds = folds_of(units_of(copies_of(rows)[0], groups), random, torch.device("cpu"))
     assert sorted(torch.cat([fold.test for fold in folds]).tolist()) == list(range(len(rows)))
     for fold in folds:
         for label in (rows, groups):
@@ -80,7 +129,7 @@ def test_class_names_in_any_container_give_what_their_numbers_give():
     codes = np.r_[0, 1, 2, random.integers(3, size=597)]
     x, names = codes + random.normal(size=600), np.array(["setosa", "versicolor", "virginica"])[codes]
     plain = estimate(x, torch.tensor(codes), steps=40)
-    shifted = pd.Series(names, index=np.arange(600)[::-1], dtype="category")
+    shifted = pd.Series(names, index=np.arange(600) + 7, dtype="category")
     for y in (names, names.tolist(), shifted, pd.DataFrame({"kind": names})):
         assert estimate(pd.DataFrame({"a": x}), y, steps=40) == plain
     assert estimate(names, x, steps=40).bits == pytest.approx(plain.bits) == pytest.approx(0.37, abs=0.1)
@@ -141,6 +190,7 @@ def test_scale_and_constant_columns_change_nothing_and_the_random_state_is_kept(
         (np.arange(5), np.arange(5), "at least 100"),
         ([f"row {n}" for n in range(200)], np.arange(200), "200 different texts"),
         (["a", None] * 100, np.arange(200), "missing .* row 1"),
+        (pd.Series(range(200)), pd.Series(range(200))[::-1], "one index in two orders"),
         ([[1.0], [1.0, 2.0]] * 100, np.arange(200), "one length"),
     ],
 )

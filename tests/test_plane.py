@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.stats import entropy
 from torch import nn
 
 from benchmarks import own_models
@@ -14,7 +15,8 @@ from pipeline.ei.information import Plane
 from pipeline.errors import UserError
 from pipeline.mi import information_plane
 from pipeline.mi.bracket import bracket
-from pipeline.mi.representations import Examples, representations
+from pipeline.mi.examples import Examples
+from pipeline.mi.representations import representations
 from pipeline.pack.loop import Loop
 from pipeline.report.document import Section
 from pipeline.report.ei_information import judge_compression
@@ -70,6 +72,53 @@ def test_a_layer_passes_on_what_the_next_reads():
     torch.testing.assert_close(
         representations(model, Examples(x[..., :5, :5]), ["first"])["first"][0], model.first(x[..., :5, :5]).flatten(1)
     )
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.left, self.right, self.unused = nn.Linear(4, 5), nn.Linear(4, 2), nn.Linear(8, 6)
+        self.head, self.side = nn.Linear(7, 3), nn.Linear(7, 1)
+
+    def forward(self, x):
+        self.unused(x + torch.randn_like(x))
+        self.joined = torch.cat([self.left(x[:, :4]).relu(), self.right(x[:, 4:]).relu()], 1)
+        logits = self.head(self.joined)
+        return {"loss": logits.sum(), "logits": logits, "side": self.side(self.joined).squeeze()[:, None]}
+
+
+def test_each_branch_is_followed_to_what_reads_it():
+    model, x = Branching(), normal(129, 8)
+    found, outputs = representations(model, Examples(x)), model(x)
+    assert list(found) == ["right", "head", "side", "unused"]
+    assert "includes left" in found["right"][1] and "own output" in found["unused"][1]
+    for name, plain in {"right": model.joined, "head": outputs["logits"], "side": outputs["side"]}.items():
+        torch.testing.assert_close(found[name][0], plain)
+    state = torch.get_rng_state()
+    information_plane(model, x, x[:, 0] > 0, layers="unused")
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_positions_are_averaged_and_channels_are_not():
+    model, x = nn.Sequential(nn.Conv1d(1, 8, 1), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 1024, 2)), normal(9, 1, 1024)
+    plain = nn.functional.avg_pool1d(model[:2](x), 8).flatten(1)
+    torch.testing.assert_close(representations(model, Examples(x))["0"][0], plain)
+    torch.testing.assert_close(representations(model, Examples(x), ["1"])["1"][0], plain)
+
+
+def test_a_transformer_with_a_padding_mask():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    x = {"src": normal(9, 5, 8), "src_key_padding_mask": torch.arange(5) > torch.arange(9)[:, None] % 4}
+    found = representations(model, Examples(x))
+    assert [name.split(".")[-1] for name in found] == ["self_attn", "linear1", "linear2"]
+    torch.testing.assert_close(found["layers.0.linear2"][0], model(**x).mT.flatten(1))
+
+
+def test_tokens_that_repeat_by_chance_hold_their_entropy():
+    tokens = np.random.default_rng(0).choice(40, 1000, p=np.r_[0.61, np.full(39, 0.01)])
+    (row,) = information_plane(nn.Embedding(40, 8), tokens, tokens % 2).itertuples()
+    entropies = [entropy(np.bincount(each), base=2) for each in (tokens, tokens % 2)]
+    assert [row.ixt_lower, row.ity] == pytest.approx(entropies, abs=0.06)
 
 
 class TimeFirst(nn.Module):

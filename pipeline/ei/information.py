@@ -11,8 +11,8 @@ from pipeline.data.dataset import Dataset, quantile_levels
 from pipeline.data.pixels import floats
 from pipeline.mi.bracket import NOISE, bracket
 from pipeline.mi.classes import neighbours
+from pipeline.mi.examples import Examples
 from pipeline.mi.folds import Fold
-from pipeline.mi.representations import Examples
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import generator
 
@@ -49,5 +49,6 @@ class Plane:
         lower, upper, _ = bracket(values, NOISE, draw)
         label = math.nan
         if self.classes is not None:
-            label = max(0.0, neighbours(values + NOISE * draw, self.classes, self.fold).bits(self.fold.test))
+            terms = neighbours(values + NOISE * draw, self.classes, self.fold).terms(self.fold.test)
+            label = float(terms.mean().clamp_min(0))
         return {"ixt_lower": lower, "ixt_upper": upper, "ity": label}

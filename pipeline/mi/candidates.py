@@ -79,11 +79,11 @@ def _turned(bound: Bound) -> Bound:
 def _of_classes(x: Variable, y: Tensor, folds: Sequence[Fold], budget: Budget) -> Iterator[Bounds]:
     if x.classes is not None:
         yield [classes.counts(x.classes, y, fold) for fold in folds]
-        if x.values.shape[1] == x.indicators.shape[1] or x.classes.max() < FEW_CLASSES:
+        if (x.columns == 1 and not x.numbers.shape[1]) or x.classes.max() < FEW_CLASSES:
             return
     yield [classes.discriminant(x.values, y, fold) for fold in folds]
     yield [classes.neighbours(x.values, y, fold) for fold in folds]
-    if x.classes is None:
+    if x.classes is None or (x.columns > 1 and y.max() < FEW_CLASSES):
         network = Classifier(Smooth("f", x.scores, x.sizes, int(y.max()) + 1, budget), y, classes.shares_of(y))
         train(network, folds, budget)
         yield [classes.of_classifier("classifier", partial(network.of_fold, number), y) for number in range(len(folds))]

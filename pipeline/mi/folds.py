@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 
 from pipeline.errors import UserError
-from pipeline.mi.variables import MIN_ROWS
 
 FOLDS, PARTS = 5, 10  # a fold tests on two parts, validates on one and trains on the rest
 TESTED, VALIDATED = 10_000, 2000  # rows of a fold, at most
 LEAST_PART = 5
-ATOM_SHARE, ATOM_ROWS = 0.02, 10  # a row that is commoner than both, such as one of zeros, is no copy
 
 
 @dataclass(frozen=True)
@@ -22,15 +20,6 @@ class Fold:
     train: Tensor
     val: Tensor
     test: Tensor
-
-
-def copies_of(rows: np.ndarray) -> np.ndarray:
-    """From numbers that are the same for equal rows, numbers that are the same for copies."""
-    is_atom = np.bincount(rows)[rows] > max(ATOM_ROWS, ATOM_SHARE * len(rows))
-    copies = np.unique(np.where(is_atom, len(rows) + np.arange(len(rows)), rows), return_inverse=True)[1]
-    if copies.max() + 1 < MIN_ROWS:
-        raise UserError(f"only {copies.max() + 1} of the rows differ, and at least {MIN_ROWS} must")
-    return copies
 
 
 def units_of(copies: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,18 @@ from pipeline.errors import UserError
 from pipeline.mi import significance
 from pipeline.mi.bound import Bound
 from pipeline.mi.candidates import best_bounds
-from pipeline.mi.folds import FOLDS, Fold, copies_of, folds_of, units_of
+from pipeline.mi.folds import FOLDS, Fold, folds_of, units_of
 from pipeline.mi.infonce import SATURATION_MARGIN
 from pipeline.mi.networks import Budget
-from pipeline.mi.variables import INDICATORS, Variable, row_numbers, table_of, variables_of
+from pipeline.mi.repeats import copies_of
+from pipeline.mi.variables import INDICATORS, Variable, paired_tables, row_numbers, variables_of
 from pipeline.pack.loop import Loop
 
 MOST_ROWS, MOST_VALUES, LEAST_SAMPLE = 200_000, 3 * 10**7, 20_000  # of the sample that is taken from more
 OVERFIT_BITS, OVERFIT_SHARE = 0.5, 0.3  # by which training rows may read higher than held-out ones
+DOUBLINGS = 5  # of the training, for which a model of `given` is taken to gain as much as in its last
+ROWS_A_STRATUM = 8
+SPURIOUS_BITS = 0.1  # from which the note names them
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ def estimate(
     given: Any = None,
     groups: Any = None,
     *,
+    repeats: str = "auto",
     steps: int = 1200,
     hidden: int = 64,
     seed: int = 0,
@@ -54,20 +59,21 @@ def estimate(
     """I(x;y) or I(x;y|given) in bits. Each is an array, a list or a DataFrame, of numbers, classes or both.
 
     In each of five folds, several models are fitted to 70% of the rows, another 10% choose one, and the remaining
-    fifth scores it. Copies of a row, and rows of one `groups` value, stay together.
+    fifth scores it. Copies of a row, and rows of one `groups` value, stay together. `repeats` can say that
+    equal rows are "copies", or equal by "chance".
 
     >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
     >>> round(estimate(x, x + noise, steps=0).bits, 1)
     0.5
     """
+    for name, value, least in (("steps", steps, 0), ("hidden", hidden, 1), ("seed", seed, 0)):
+        if not isinstance(value, int | np.integer) or value < least:
+            raise UserError(f"{name} must be a whole number from {least} up, not {value!r}")
     device, random, budget = Loop(device).device, np.random.default_rng(seed), Budget(steps, hidden, seed)
     tables, groups, notes = _sampled({"x": x, "y": y, "given": given}, groups, random)
     first, second, *known = variables = variables_of(tables, device)
-    copies = np.arange(len(tables["x"]))
-    if any(each.classes is None for each in variables):  # rows of classes repeat by chance
-        copies = copies_of(row_numbers(pd.concat(tables.values(), axis=1)))
-    if repeated := len(copies) - 1 - copies.max():
-        notes.append(f"{repeated:,} rows repeat others, and were kept with them")
+    rows = row_numbers(pd.concat(tables.values(), axis=1))
+    copies, repeated = copies_of(rows, all(each.is_coarse for each in variables), repeats)
     units = copies if groups is None else units_of(copies, groups)
     folds, unit = folds_of(units, random, device), torch.tensor(units, device=device)
     distinct = torch.tensor(np.unique(copies, return_index=True)[1], device=device)
@@ -76,21 +82,24 @@ def estimate(
         first, second = second, first  # so that both parts of the difference are read by classifiers
     bounds = best_bounds(first, second.beside(*known) if known else second, folds, distinct, budget)
     terms = [bound.terms(fold.test) for bound, fold in zip(bounds, folds)]
-    doubts = _doubts(bounds, folds, terms, variables)
+    doubts, unlearned = _doubts(bounds, folds, terms, variables), 0.0
     if known:
         bases = best_bounds(first, known[0], folds, distinct, budget)
         terms = [whole - base.terms(fold.test) for whole, base, fold in zip(terms, bases, folds)]
-        p_value = _conditional_p_value(bounds, bases, folds, terms, unit, *known)
+        unlearned = _unlearned_bits(first, known[0], bases, folds, distinct, budget)
+        p_value = _conditional_p_value(bounds, bases, folds, [each - unlearned for each in terms], unit, *known)
+        if unlearned > SPURIOUS_BITS:
+            notes.append(f"what `given` explains is still being learned, so up to {unlearned:.1f} bits may be spurious")
     else:
         p_value = significance.p_value([significance.dependence(b, f.test, unit) for b, f in zip(bounds, folds)])
     return Estimate(
         bits=max(0.0, float(torch.cat(terms).mean())),
-        stderr=_standard_error(terms, torch.cat([unit[fold.test] for fold in folds])),
+        stderr=math.hypot(_standard_error(terms, torch.cat([unit[fold.test] for fold in folds])), unlearned / 2),
         saturated=bool(doubts),
         cap_bits=max(bound.cap_bits(len(fold.test)) for bound, fold in zip(bounds, folds)),
         p_value=p_value,
         method=Counter(bound.name for bound in bounds).most_common(1)[0][0],
-        note="; ".join([*doubts, *notes]),
+        note="; ".join(filter(None, [*doubts, repeated, *notes])),
     )
 
 
@@ -98,8 +107,7 @@ def _sampled(
     arguments: dict[str, Any], groups: Any, random: np.random.Generator
 ) -> tuple[dict[str, pd.DataFrame], np.ndarray | None, list[str]]:
     """Tables and group numbers of the rows that are used, and a note if those are not all."""
-    arguments = arguments | {"groups": groups}
-    tables = {name: table_of(name, each) for name, each in arguments.items() if each is not None or name in ("x", "y")}
+    tables = paired_tables(**arguments, groups=groups)
     rows, notes = len(tables["x"]), []
     for name, table in tables.items():
         if len(table) != rows:
@@ -136,6 +144,21 @@ def _standard_error(terms: Sequence[Tensor], units: Tensor) -> float:
     pooled = torch.cat(list(terms))
     between_rows = units.bincount(pooled - pooled.mean()).square().sum().sqrt() / len(pooled)
     return float(max(between_rows, torch.stack([each.mean() for each in terms]).std() / math.sqrt(FOLDS)))
+
+
+def _unlearned_bits(
+    x: Variable, given: Variable, bases: Sequence[Bound], folds: Sequence[Fold], distinct: Tensor, budget: Budget
+) -> float:
+    """What the bound on I(x; given) may still miss, by its gain over half of the rows and steps.
+
+    y can be a shortcut to that, which looks like information beyond `given`.
+    """
+    if given.classes is not None and given.classes.max() < len(folds[0].test) / ROWS_A_STRATUM:
+        return 0.0  # rows are then swapped with their equals
+    halves = [replace(fold, train=fold.train[: len(fold.train) // 2]) for fold in folds]
+    poorer = best_bounds(x, given, halves, distinct, replace(budget, steps=budget.steps // 2))
+    gains = [base.bits(fold.test) - half.bits(fold.test) for base, half, fold in zip(bases, poorer, folds)]
+    return DOUBLINGS * max(0.0, float(np.mean(gains)))
 
 
 def _conditional_p_value(

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ import torch
 from torch import Tensor
 
 from pipeline.errors import UserError
+from pipeline.mi.repeats import is_stepped, meeting_chance
 
 MIN_ROWS, MAX_COLUMNS = 100, 4096
-MAX_CLASSES, ROWS_A_CLASS = 4096, 4
-FRACTIONAL_CLASSES = 100  # a column of fractions with more values than this is a measurement
+MAX_CLASSES, ROWS_A_CLASS = 4096, 2
+FRACTIONAL_CLASSES = 100  # fractions with more values are classes only beside other classes
+MEETINGS = 3  # times as often as independent columns would, rows may be equal by chance
 FEW_LEVELS, FEW_COLUMNS = 16, 16  # whole numbers within both limits are also read as classes, column by column
 INDICATORS = 256  # of one column, at most
 
@@ -30,6 +33,9 @@ class Variable:
     sizes: Tensor  # normal scores of each row's size: (rows, 2), or (rows, 0) for a single number
     classes: Tensor | None  # each row's, if all rows fall into classes
     is_cut: bool  # whether rare classes of a column have no indicator
+    columns: int
+    is_coarse: bool  # whether chance can explain how often its rows repeat
+    is_rounded: bool  # whether a column has many fractions
 
     @cached_property
     def values(self) -> Tensor:
@@ -54,6 +60,9 @@ class Variable:
             torch.cat([self.sizes, other.sizes], 1),
             classes if classes is not None and classes.max() < MAX_CLASSES else None,
             self.is_cut or other.is_cut,
+            self.columns + other.columns,
+            self.is_coarse and other.is_coarse,
+            self.is_rounded or other.is_rounded,
         )
 
 
@@ -78,6 +87,17 @@ def table_of(name: str, values: Any) -> pd.DataFrame:
         raise UserError(f"{name} has {table.shape[1]} dimensions; 1 to {MAX_COLUMNS} are allowed")
     columns = [_checked(name, column) for _, column in table.items()]
     return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(table.columns, axis=1)
+
+
+def paired_tables(**arguments: Any) -> dict[str, pd.DataFrame]:
+    """Of those that are not None. Rows pair by position, so indexes must not say otherwise."""
+    indexes = {name: each.index for name, each in arguments.items() if isinstance(each, pd.DataFrame | pd.Series)}
+    for (name, index), (other, second) in pairwise(indexes.items()):
+        if not index.equals(second) and index.is_unique and len(index) == len(second) and index.isin(second).all():
+            raise UserError(
+                f"{name} and {other} have one index in two orders. Sort both, or pair them by position with .to_numpy()"
+            )
+    return {name: table_of(name, each) for name, each in arguments.items() if each is not None or name in ("x", "y")}
 
 
 def _checked(name: str, column: pd.Series) -> pd.Series:
@@ -105,22 +125,25 @@ def row_numbers(table: pd.DataFrame) -> np.ndarray:
 
 
 def variables_of(tables: Mapping[str, pd.DataFrame], device: torch.device) -> list[Variable]:
-    return [_variable(name, table, device) for name, table in tables.items()]
+    variables = [_variable(name, table, device) for name, table in tables.items()]
+    if all(each.classes is not None for each in variables):
+        return variables
+    return [replace(each, classes=None) if each.is_rounded else each for each in variables]
 
 
 def _variable(name: str, table: pd.DataFrame, device: torch.device) -> Variable:
     empty = torch.empty(len(table), 0, dtype=torch.float64)
     numbers, ranked, indicators = [], [], [empty]
-    entropy, is_cut = 0.0, False  # the sum of the columns' own
+    stepped: list[np.ndarray] = []  # such columns' counts
+    is_cut = is_rounded = False
     for label, column in table.items():
         is_number = column.dtype.kind in "biuf"
         array = column.to_numpy(np.float64) if is_number else pd.factorize(column)[0]
         levels, position, counts = np.unique(array, return_inverse=True, return_counts=True)
         is_whole = bool((levels == levels.round()).all())
-        if is_whole or len(levels) <= FRACTIONAL_CLASSES:
-            entropy -= float(counts @ np.log(counts / len(table))) / len(table)
-        else:
-            entropy = math.inf
+        is_rounded |= not is_whole and len(levels) > FRACTIONAL_CLASSES
+        if is_stepped(levels, counts):
+            stepped.append(counts)
         if is_number:
             numbers.append(standardised(torch.tensor(array)))
             ranked.append(_normal_scores(numbers[-1], position, counts))
@@ -134,12 +157,22 @@ def _variable(name: str, table: pd.DataFrame, device: torch.device) -> Variable:
             is_cut |= len(levels) > INDICATORS
         if sum(part.shape[1] for part in indicators) > MAX_COLUMNS:
             raise UserError(f"{name}'s columns have more than {MAX_COLUMNS} classes in all")
-    classes = None
-    if entropy <= math.log(len(table) / ROWS_A_CLASS) and (rows := row_numbers(table)).max() < MAX_CLASSES:
-        classes = torch.tensor(rows, device=device)
+    classes, is_coarse = None, False
+    if len(stepped) == table.shape[1]:
+        counts = np.bincount(rows := row_numbers(table))
+        is_small = sum(map(_entropy, stepped)) <= math.log(len(table) / ROWS_A_CLASS)
+        is_coarse = is_small or meeting_chance(counts) <= MEETINGS * math.prod(map(meeting_chance, stepped))
+        if is_coarse and len(counts) <= min(MAX_CLASSES, len(table) / ROWS_A_CLASS):
+            classes = torch.tensor(rows, device=device)
     plain, scores = (torch.stack(columns).T.contiguous() if columns else empty for columns in (numbers, ranked))
-    sizes = _sizes(plain, scores).to(device)
-    return Variable(plain.to(device), scores.to(device), torch.cat(indicators, 1).to(device), sizes, classes, is_cut)
+    plain, scores, marks, sizes = (
+        t.to(device) for t in (plain, scores, torch.cat(indicators, 1), _sizes(plain, scores))
+    )
+    return Variable(plain, scores, marks, sizes, classes, is_cut, table.shape[1], is_coarse, is_rounded)
+
+
+def _entropy(counts: np.ndarray) -> float:
+    return -float(counts @ np.log(counts / counts.sum()) / counts.sum())
 
 
 def standardised(values: Tensor) -> Tensor:

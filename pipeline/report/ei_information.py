@@ -54,7 +54,8 @@ def _gaps(networks: Cases) -> list[Gap]:
         disagree = len({each.mean > 0 for each in beyond.values()}) > 1
         excuse = f"The two bounds on {name}'s I(X;T) disagree." if disagree else ""
         gaps += [
-            Gap(f"{name}'s loss of its {ENDS[end]} bound, over a tenth", beyond[end], excuse=excuse) for end in ENDS
+            Gap(f"the share that {name}'s {ENDS[end]} bound loses, less a tenth", beyond[end], excuse=excuse)
+            for end in ENDS
         ]
     return gaps
 
