@@ -49,7 +49,7 @@ def test_a_density_passes_the_cap_only_as_far_as_false_pairs_allow(levels, bits)
 
 def test_copies_and_subjects_do_not_pass_for_dependence():
     copied = estimate(**hard_inputs.unrelated(np.random.default_rng(0), copies=4), steps=200)
-    assert copied.bits < 0.1 and copied.p_value > 0.05 and "450 rows repeat" in copied.note
+    assert copied.bits < 0.1 and copied.p_value > 0.05 and "copies, 450 in all" in copied.note
     subjects = hard_inputs.unrelated_subjects(np.random.default_rng(0))
     kept_together, split = estimate(**subjects, steps=80), estimate(**subjects | {"groups": None}, steps=80)
     assert kept_together.bits < 0.1 and kept_together.p_value > 0.05

@@ -53,7 +53,10 @@ class Choice:
 def best_bounds(x: Variable, y: Variable, folds: Sequence[Fold], distinct: Tensor, budget: Budget) -> Bounds:
     """`distinct` has one row of each set of copies. The scores are of y against x."""
     choice = Choice(folds)
-    for read, named, turn in ((x, y, _same), (y, x, _turned)):
+    ways = [(x, y, _same), (y, x, _turned)]
+    if x.classes is not None and y.classes is not None and x.classes.max() < y.classes.max():
+        ways.reverse()  # fewer classes are easier to name
+    for read, named, turn in ways:
         if named.classes is None:
             continue
         surprise = -classes.shares_of(named.classes).log2()[named.classes]
@@ -77,11 +80,12 @@ def _turned(bound: Bound) -> Bound:
 
 
 def _of_classes(x: Variable, y: Tensor, folds: Sequence[Fold], budget: Budget) -> Iterator[Bounds]:
-    if x.classes is not None:
-        yield [classes.counts(x.classes, y, fold) for fold in folds]
-        if (x.columns == 1 and not x.numbers.shape[1]) or x.classes.max() < FEW_CLASSES:
-            return
+    tables = [] if x.classes is None else [[classes.counts(x.classes, y, fold) for fold in folds]]
+    if x.classes is not None and ((x.columns == 1 and not x.numbers.shape[1]) or x.classes.max() < FEW_CLASSES):
+        yield from tables
+        return
     yield [classes.discriminant(x.values, y, fold) for fold in folds]
+    yield from tables
     yield [classes.neighbours(x.values, y, fold) for fold in folds]
     if x.classes is None or (x.columns > 1 and y.max() < FEW_CLASSES):
         network = Classifier(Smooth("f", x.scores, x.sizes, int(y.max()) + 1, budget), y, classes.shares_of(y))

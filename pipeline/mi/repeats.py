@@ -4,7 +4,6 @@ Copies must stay on one side of a split, or a model is scored on what it has see
 values must not, or it never sees the code that it is asked about.
 """
 
-
 import numpy as np
 
 from pipeline.errors import UserError
@@ -62,7 +61,7 @@ def copies_of(rows: np.ndarray, are_coarse: bool = False, way: str = "auto") -> 
         raise UserError(f"at least {LEAST_UNITS} rows must be no copies of others, but only {units} are: {advice}")
     if units == len(rows):
         return copies, ""
-    return copies, f"{len(rows) - units:,} rows repeat others, and were kept with them: {advice}"
+    return copies, f"copies, {len(rows) - units:,} in all, were kept with their rows: {advice}"
 
 
 def _has_spike(counts: np.ndarray) -> bool:

@@ -21,6 +21,7 @@ FRACTIONAL_CLASSES = 100  # fractions with more values are classes only beside o
 MEETINGS = 3  # times as often as independent columns would, rows may be equal by chance
 FEW_LEVELS, FEW_COLUMNS = 16, 16  # whole numbers within both limits are also read as classes, column by column
 INDICATORS = 256  # of one column, at most
+ROWS_AN_INDICATOR = 20
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,11 @@ class Variable:
         return torch.cat([self.ranked, self.indicators], 1)
 
     def beside(self, other: "Variable") -> "Variable":
-        """Both as one. Whole numbers that were classes alone stay so."""
+        """Both as one. Whole numbers that were classes alone stay so, if each has enough rows."""
         indicators, classes = [self.indicators, other.indicators], None
         for each in (self, other):
-            if each.classes is not None and each.numbers.shape[1] == 1 and not each.indicators.shape[1]:
+            is_bare = each.numbers.shape[1] == 1 and not each.indicators.shape[1]
+            if is_bare and each.classes is not None and each.classes.max() < len(each.classes) / ROWS_AN_INDICATOR:
                 indicators.append(_indicators(each.classes))
         if self.classes is not None and other.classes is not None:
             classes = (self.classes * MAX_CLASSES + other.classes).unique(return_inverse=True)[1]
