@@ -1,4 +1,7 @@
-"""Keeps a loop's temporaries from being handed back to the kernel, and faulted in again, at every step."""
+"""Freed memory stays with the process during a loop, where it would be faulted in again at every step, but no longer."""
+
+import ctypes
+import platform
 
 import numpy as np
 
@@ -9,3 +12,9 @@ def keep_heap() -> None:
     The block is never touched, and costs nothing with other allocators.
     """
     np.empty(31 * 2**20, np.uint8)
+
+
+def release_heap() -> None:
+    """Or the gaps that one pack after another leaves in glibc's heap add up to a gigabyte."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

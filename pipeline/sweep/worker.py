@@ -14,6 +14,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError
 from pipeline.files import write_json
 from pipeline.pack.graph import NotCapturable
+from pipeline.pack.heap import release_heap
 from pipeline.pack.loop import Loop
 from pipeline.run import Row
 from pipeline.sweep import gpu, store
@@ -29,6 +30,7 @@ def work(job: Job, pack: Pack, data: Dataset | None, where: Row, send: Callable[
     """
     try:
         send(News(results=_compute(job, pack, data, where, send)))
+        release_heap()
         return
     except NotCapturable:
         job, parts = replace(job, graphs=False), 1
