@@ -272,6 +272,8 @@ def test_saved_views_and_networks_of_own_modules_open_and_unreadable_views_are_n
     networks = {name: network | {"checkpoints": 1} for name, network in networks.items()}
     result = run_study("ei", X, Y, networks=networks, population=NO_POPULATION, seeds=[0], tolerance=0.2)
     assert result.table["learned"].all() and result.table["ei_parts"].notna().all()
+    logits = result.table.groupby("network").last()
+    assert (logits["ixt_upper"] > logits["ity"]).all() and (logits["ity"] > 1.5).all()
     opened = ei.load(saved(result, tmp_path, "networks.safetensors"), {"mine": cnn})
     for network in opened.values():
         assert (network(torch.tensor(X[:, None] / 16).float()).argmax(1).numpy() == Y).mean() > 0.7

@@ -1,4 +1,4 @@
-"""Freed memory stays with the process during a loop, where it would be faulted in again at every step, but no longer."""
+"""Freed memory stays with the process during a loop, which would fault it in again at every step, but no longer."""
 
 import ctypes
 import platform
