@@ -7,7 +7,7 @@ from test_ei import REFERENCE, linear
 from test_ei_wide import WIDE
 from test_modules import bare
 from test_pack import MEMBERS
-from test_steps import FURTHER, figures, vib_pack
+from test_steps import FURTHER, figures, joining, vib_pack
 from test_views import CASES, datasets, planned, started  # noqa: F401
 
 from benchmarks import closed_forms, own_models
@@ -86,8 +86,8 @@ def test_own_modules_learn_as_on_the_cpu(digits, function):
 
 def on_cuda(compute, data, runs):
     """The figures of an eager loop and of a graph, with the steps that were captured."""
-    eager, graphed, steps = Loop("cuda"), Loop("cuda"), []
-    eager.replayer, graphed.replayer = None, lambda step: steps.append(Graphed(step)) or steps[-1]
+    eager, graphed, steps = joining(Loop("cuda")), Loop("cuda"), []
+    graphed.replayer = lambda step: steps.append(Graphed(step)) or steps[-1]
     return *(figures(compute(data, runs, loop), loop) for loop in (eager, graphed)), steps
 
 

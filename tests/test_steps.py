@@ -25,6 +25,7 @@ from pipeline.pack.loop import Loop
 from pipeline.pack.modules import MAPPED_BYTES, Modules
 from pipeline.pack.precision import fast_fp32
 from pipeline.pack.start import starts_of
+from pipeline.pack.steady import steadied
 from pipeline.pack.trace import Trace
 from pipeline.run import Run
 from pipeline.vib import runs as vib_runs
@@ -74,17 +75,23 @@ def figures(results, loop):
     return np.concatenate([curves, metrics, *map(np.ravel, arrays)])
 
 
-def operations(compute, data, runs, tolerance=0.0):
+def joining(loop):
+    """Eager, but with one call of a module for all seeds, as in a graph. Training would amplify their rounding."""
+    loop.replayer = lambda step: step
+    return loop
+
+
+def operations(compute, data, runs, eager_loop, tolerance=0.0):
     """Of each of the runs' steps, once their replay has given the results of the eager loop."""
     steps = []
-    eager, replayed = (figures(compute(data, runs, loop), loop) for loop in (Loop(), replaying(Loop(), steps)))
+    eager, replayed = (figures(compute(data, runs, loop), loop) for loop in (eager_loop, replaying(Loop(), steps)))
     np.testing.assert_allclose(replayed, eager, atol=tolerance, rtol=tolerance)
     assert all(step.calls > 5 and step.trace.waits == [] for step in steps)
     return [len(step.trace.operations) for step in steps]
 
 
-def assert_fit_for_a_graph(compute, data, runs_of, tolerance=0.0):
-    few, many = (operations(compute, data, runs_of(range(seeds)), tolerance) for seeds in (1, 3))
+def assert_fit_for_a_graph(compute, data, runs_of):
+    few, many = (operations(compute, data, runs_of(range(seeds)), joining(Loop())) for seeds in (1, 3))
     assert few == many and 0 < max(many) <= MOST_OPERATIONS
 
 
@@ -122,8 +129,7 @@ def test_vib(digits, members, design):
         columns = [{"name": name, "levels": range(width)} for name, width in (("a", 1), ("b", 60), ("c", 3))]
         splits = {name: Split((part := getattr(digits, name)).x.reshape(-1, 64), part.y) for name in SPLITS}
         digits = dataclasses.replace(digits, kind="table", encoding={"columns": columns}, **splits)
-    tolerance = 1e-4 if "code" in design else 0  # one call for all seeds sums in another order
-    assert_fit_for_a_graph(vib_runs.compute, digits, lambda s: vib_pack(digits, s, members, **design), tolerance)
+    assert_fit_for_a_graph(vib_runs.compute, digits, lambda s: vib_pack(digits, s, members, **design))
 
 
 def with_numbers(data):
@@ -144,7 +150,7 @@ def test_views(datasets, name, family, settings, design):  # noqa: F811
     def runs_of(seeds):
         return started(datasets[name], [run for seed in seeds for run in planned(family, settings, seed, **design)])
 
-    assert_fit_for_a_graph(views_runs.compute, datasets[name], runs_of, 1e-3 if "encoder" in design else 0)
+    assert_fit_for_a_graph(views_runs.compute, datasets[name], runs_of)
 
 
 @pytest.mark.parametrize("activation", ["sigmoid", "tanh", "relu"])
@@ -168,7 +174,7 @@ def test_ei_modules(digits, monkeypatch, loss, optimiser):
         members = [ei_settings.Member(seed, shuffled) for seed in seeds for shuffled in (False, True)]
         return [Run("", {}, "", design, member, starts=(starts[member.seed],)) for member in members]
 
-    assert_fit_for_a_graph(ei_runs.compute, digits, runs_of, 1e-4)
+    assert_fit_for_a_graph(ei_runs.compute, digits, runs_of)
 
 
 def test_the_ei_population(digits, monkeypatch):
@@ -180,6 +186,21 @@ def test_the_ei_population(digits, monkeypatch):
         return [Run("", {}, "", breed, member) for member in members]
 
     assert_fit_for_a_graph(ei_runs.compute, digits, runs_of)
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8), (3, 40)])
+@pytest.mark.parametrize("alike", [False, True])
+def test_one_call_for_all_seeds_gives_the_features_and_gradients_of_one_for_each(shape, alike):
+    x = torch.rand(3, 16, *shape, generator=torch.Generator().manual_seed(0))
+    starts = starts_of(CONVOLUTIONAL, x[0].numpy(), range(3))
+    x = x.repeat_interleave(2, 0) if alike else torch.cat([x, 1 - x])
+    apart, joined = (Modules([starts[n // 2] for n in range(6)], x.device, 16, alike) for _ in range(2))
+    assert steadied(joined, x.dtype) and (len(apart.spans), len(joined.spans)) == (3, 1)
+    found = []
+    for modules in (apart, joined):
+        (features := modules(x)).sin().mean().backward()
+        found.append([features, *(weight.grad for weight in modules.weights), *modules.buffers()])
+    torch.testing.assert_close(*found)
 
 
 class Changed(nn.Module):
@@ -236,7 +257,7 @@ UNSTEADY = {
 def test_own_modules_are_replayed_only_where_they_allow_it(digits, name):
     runs = vib_pack(digits, [0, 1], MEMBERS[::3], Code.parse((STEADY | UNSTEADY)[name]), encoder="own", batch=16)
     # A seed with one member is called without vmap.
-    assert bool(operations(vib_runs.compute, digits, runs[:-1], 1e-4)) == (name in STEADY)
+    assert bool(operations(vib_runs.compute, digits, runs[:-1], Loop(), 1e-4)) == (name in STEADY)
 
 
 def test_a_finished_pack_is_freed_without_the_collector(digits):
@@ -261,7 +282,7 @@ def test_own_views_are_drawn_before_a_step_of_an_own_module(digits):
     design = views_settings.Design(**design, final=True, custom=views_settings.Custom(Code.parse(shaken), (1,)))
     starts = starts_of(Code.parse(mlp), digits.train.x, [0, 1])
     runs = [Run("", {}, "", design, views_settings.Member(1, seed), starts=(starts[seed],)) for seed in starts]
-    assert operations(views_runs.compute, digits, runs)
+    assert operations(views_runs.compute, digits, runs, Loop())
 
 
 def test_a_replayed_pack_resumes_with_the_draws_that_were_due(digits, tmp_path):
