@@ -64,6 +64,7 @@ def first_page(path):
     return " ".join(pypdf.PdfReader(path).pages[0].extract_text().split())
 
 
+@pytest.mark.long
 def test_every_study_runs_without_the_stack_and_leaves_the_process_as_it_was(tmp_path):
     inherited = {name: value for name, value in Workspace(tmp_path).env.items() if not name.startswith("KMP_")}
     done = subprocess.run([sys.executable, "-c", ALONE], cwd=tmp_path, env=inherited, capture_output=True, text=True)

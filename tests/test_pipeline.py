@@ -113,6 +113,7 @@ def test_adding_one_beta_trains_only_that_beta_even_after_a_move(smoke, smoke_co
     assert "recommended_beta" in smoke_copy.run("dvc", "metrics", "show").stdout
 
 
+@pytest.mark.long
 def test_editing_a_figure_reruns_only_the_report_and_equal_tables_give_equal_bytes(smoke, smoke_copy, tmp_path):
     code = shutil.copytree(ROOT / "pipeline", tmp_path / "code" / "pipeline")
     for name, addition in (("report/vib_figures.py", "UNUSED = 1"), ("vib/train.py", "# only a comment")):
@@ -197,6 +198,7 @@ def test_experiments_share_runs_and_results_travel_through_a_remote(smoke_copy, 
     assert "Nothing to remove" in run("infosweep", "gc", "--yes").stdout and files_are_whole(smoke_copy)
 
 
+@pytest.mark.long
 def test_the_ui_serves_the_runs_even_once_the_database_is_deleted(smoke_copy):
     (smoke_copy.path / "mlflow.db").unlink()
     assert stages_run(smoke_copy.repro().stdout) == ["check"]
@@ -279,6 +281,7 @@ def test_init_overwrites_nothing_and_leaves_nothing_after_an_error(smoke, tmp_pa
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.long
 def test_a_brief_sweep_starts_no_ray_and_gives_the_same_runs(smoke, tmp_path):
     study = Workspace.init(tmp_path / "study", "cluster.brief_seconds=60")
     study.repro("vib")

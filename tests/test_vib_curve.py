@@ -253,6 +253,7 @@ def test_noise_beside_a_real_table_is_not_named():
     assert {"bmi", "s5"} <= set(named) and not named.str.startswith("noise").any()
 
 
+@pytest.mark.long
 def test_the_channel_that_matters_is_named_and_in_pure_noise_none_is():
     random = np.random.default_rng(1)
     x, y = random.normal(size=(600, 3, 40)), random.integers(2, size=600)
