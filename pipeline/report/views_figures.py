@@ -174,12 +174,13 @@ def blind_scores(families: Mapping[str, tuple[pd.DataFrame, pd.DataFrame]]) -> F
 
 
 def label_counts(groups: Mapping[str, Mapping[str, pd.DataFrame]], score: str) -> Figure:
-    figure, axes = panels(len(groups), max(2, len(groups)), 2.0)
+    figure, axes = panels(len(groups), max(2, len(groups)), 2.0, sharey=True)
     for ax, (dataset, curves) in zip(axes, groups.items()):
         for series, (name, points) in enumerate(curves.items()):
             band(ax, points, series, label=name)
         log_axis(ax.xaxis, points.index)
-        ax.set(title=dataset, xlabel="labels", ylabel=f"probe {score}", xticks=points.index, ylim=(0, 1))
+        ax.set(title=dataset, xlabel="labels", xticks=points.index, ylim=(0, 1))
         as_percent(ax.yaxis)
+    axes[0].set(ylabel=f"probe {score}")
     shared_legend(figure, axes)
     return figure
