@@ -64,7 +64,11 @@ def test_no_label_collides_and_every_axis_is_named(smoke, monkeypatch, study):
                 assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2)), name
                 if ax.lines and ax.axison:
                     named_rows = name in ("vib-methods", "views-splits")
-                    assert ax.get_xlabel() and (ax.get_ylabel() or named_rows), name
+                    row = ax.get_subplotspec().rowspan
+                    sharing = [
+                        one for one in ax.get_shared_y_axes().get_siblings(ax) if one.get_subplotspec().rowspan == row
+                    ]
+                    assert ax.get_xlabel() and (any(one.get_ylabel() for one in sharing) or named_rows), name
 
 
 def test_users_text_stays_text_in_exports():

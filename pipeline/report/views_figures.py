@@ -181,6 +181,7 @@ def label_counts(groups: Mapping[str, Mapping[str, pd.DataFrame]], score: str) -
         log_axis(ax.xaxis, points.index)
         ax.set(title=dataset, xlabel="labels", xticks=points.index, ylim=(0, 1))
         as_percent(ax.yaxis)
-    axes[0].set(ylabel=f"probe {score}")
+        if ax.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+            ax.set(ylabel=f"probe {score}")
     shared_legend(figure, axes)
     return figure
