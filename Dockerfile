@@ -1,6 +1,6 @@
 # One image for a cluster's head and workers, with or without GPUs. torch's wheels bring CUDA 13 with them,
 # so a host needs only an NVIDIA driver of 580 or later. Give the Python of the machine that you launch from.
-ARG PYTHON=3.11
+ARG PYTHON=3.14
 FROM python:${PYTHON}-slim
 
 # Ray's launcher needs rsync and ssh, KubeRay's probes wget, and DVC git.

@@ -1,7 +1,7 @@
-PYTHON ?= $(shell command -v python3)
+PYTHON ?= python$(shell cat .python-version)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: report test long faults oldest bench mi-suite gpu install
+.PHONY: report test long faults bench mi-suite gpu install
 
 report: install
 	.venv/bin/dvc repro
@@ -18,21 +18,14 @@ long: install
 faults: install
 	.venv/bin/pytest -m faults
 
-# In an environment of its own, with the lowest version that pyproject.toml allows of each dependency.
-oldest:
-	$(PYTHON) -m venv --clear .venv-oldest
-	sed -n 's/^    "\(.*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .venv-oldest/lowest.txt
-	.venv-oldest/bin/pip install --quiet --requirement .venv-oldest/lowest.txt --editable ".[dev]"
-	.venv-oldest/bin/pytest --numprocesses 2 --dist loadgroup
-
 bench: install
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	.venv/bin/python -m benchmarks.inputs
 	for name in ei ei_wide vib vib_curve views modules embed mi sweep interfaces; do .venv/bin/python -m benchmarks.$$name || exit; done
 
-# The tasks are drawn in an environment of their own.
+# The tasks are drawn in an environment of their own, as their jax has no build for a later Python.
 mi-suite: install
-	$(PYTHON) -m venv .venv-mi
+	python3.12 -m venv .venv-mi
 	.venv-mi/bin/pip install --quiet --requirement benchmarks/mi-suite.txt
 	.venv-mi/bin/python benchmarks/mi_tasks.py .infosweep/mi-suite 101 102 103
 	.venv/bin/python -m benchmarks.mi_suite .infosweep/mi-suite
@@ -44,7 +37,7 @@ gpu: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: .python-version pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

@@ -60,7 +60,7 @@ WORLDS = {
 }
 
 
-def rates(world: World, seeds: int, gain: float, trials: int) -> tuple[float, float, float]:
+def rates(world: World, seeds: int, gain: float, trials: int) -> tuple[float, ...]:
     """The shares of trials in which the interval of a figure covers, that of a gap covers, and the gap is decided."""
     random, found = np.random.default_rng(seeds), []
     for _ in range(trials):

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +15,6 @@ from pipeline.pack.precision import has_bf16
 from pipeline.run import Run
 from pipeline.sweep.packs import make_packs
 
-T = TypeVar("T")
 INPUTS = Path(".infosweep/bench")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -31,7 +30,7 @@ def one_core() -> None:
     )
 
 
-def timed(work: Callable[..., T], *arguments: Any, **options: Any) -> tuple[float, T]:
+def timed[T](work: Callable[..., T], *arguments: Any, **options: Any) -> tuple[float, T]:
     start = time.perf_counter()
     result = work(*arguments, **options)
     if DEVICE.type == "cuda":

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 Row = dict[str, Any]
-Shared = TypeVar("Shared")
-Own = TypeVar("Own")
 OUTCOME = "outcome/"  # starts the names of those arrays of a result that hold a value for each example
 
 
 @dataclass(frozen=True)
-class Run(Generic[Shared, Own]):
+class Run[Shared, Own]:
     """One setting with one seed. Runs with equal `dataset` and `shared` may train as one pack.
 
     The store's key covers `dataset`, `shared`, `own` and `starts`. The rest only labels and schedules.

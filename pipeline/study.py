@@ -1,13 +1,12 @@
 """All that generic code knows of a study."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pipeline.deferred import Code
 from pipeline.errors import UserError
 from pipeline.settings import Common, plain
 
-Settings = TypeVar("Settings")
 MAX_RUNS = 100_000
 
 
@@ -33,7 +32,7 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Study(Generic[Settings]):
+class Study[Settings]:
     name: str
     question: str
     settings: type[Settings]  # a frozen dataclass with every default, and the field `enabled`

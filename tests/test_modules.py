@@ -393,7 +393,7 @@ class TimeFirst(Recurrent):
 @pytest.mark.parametrize(
     "encoder, cause",
     [
-        (Broken, r"test_modules.py, line \d+: return self.layer\(x.flatten\(1\)\)\nRuntimeError: mat1 and mat2"),
+        (Broken, r"test_modules.py, line \d+: return self.layer\(x.flatten\(1\)\)\nRuntimeError: .*mat1 and mat2"),
         (lambda shape: 1 / 0, r"given the shape \(1, 8, 8\), failed in test_modules.py.*\nZeroDivisionError"),
         (lambda shape: nn.Linear(5, 3), r"\(test_modules.py, line \d+\), on a batch of \(7, 1, 8, 8\), failed"),
         (

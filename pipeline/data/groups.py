@@ -38,7 +38,7 @@ def group_numbers(
             continue
         joined = numbers if groups is None else _joined(groups, numbers)
         if groups is not None and np.bincount(joined).max() > max(
-            LARGEST_JOINED * len(x), 2 * np.bincount(groups).max()
+            LARGEST_JOINED * len(x), 2 * int(np.bincount(groups).max())
         ):
             said.append(f"Keeping {what} together as well would tie too many rows into one group, and is not done.")
             continue

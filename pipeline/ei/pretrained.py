@@ -1,6 +1,7 @@
 """A Hugging Face model with its head, and the user's texts or pictures as batches for it."""
 
 from collections.abc import Iterator, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +29,11 @@ def model_on(name: str, data: Path, column: str | None, count: int) -> tuple[nn.
         raise UserError(
             f"{data} holds {len(examples)} {'pictures' if are_pictures else 'texts'}, and ranges need several"
         )
-    taken = [examples[row] for row in np.random.default_rng(0).permutation(len(examples))[:count]]
+    taken = [examples[row] for row in np.random.default_rng(0).permutation(len(examples))[:count].tolist()]
     backbone = open_backbone(name, fetch(name, setting="")[0], not are_pictures, setting="", with_head=True)
 
     def batches() -> Iterator[dict]:
-        size = BATCH_PICTURES if are_pictures else BATCH_TEXTS
-        for some in (taken[start : start + size] for start in range(0, len(taken), size)):
+        for some in map(list, batched(taken, BATCH_PICTURES if are_pictures else BATCH_TEXTS)):
             if isinstance(backbone, PictureBackbone):
                 yield {"pixel_values": backbone.processed([_in_colour(path) for path in some])}
             else:

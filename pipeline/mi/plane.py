@@ -59,7 +59,7 @@ def information_plane(
     given, examples = {name: table.iloc[chosen] for name, table in given.items()}, Examples(examples[chosen])
     copies, repeated = copies_of(examples.numbers(), examples.are_coarse(), repeats)  # the noise would hide them
     units = units_of(copies, row_numbers(given["groups"])) if groups is not None else copies
-    distinct = np.sort(np.unique(copies, return_index=True)[1])[:BRACKETED]
+    distinct = np.sort(np.unique(copies, return_index=True)[1])[:BRACKETED].tolist()
 
     rows: list[dict[str, Any]] = []
     with seeded_globals(seed, next(model.parameters(), torch.empty(0)).device):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import batched
 from typing import Any
 
 import pandas as pd
@@ -71,9 +72,8 @@ def _overlays(study: str, having: Mapping[str, Results], names: list[str]) -> Se
     caption = "Bands are 95% intervals over seeds and, where the figure is a mean over them, test examples."
     if seeds_only := [name for name, results in having.items() if "outcomes.npz" not in results.files]:
         caption += f" Those of {', '.join(seeds_only)} cover seeds alone, as no outcomes were kept there."
-    overlays = list(curves.values())
-    for start in range(0, len(overlays), PANELS_A_FIGURE):
-        out.figure(str(start), partial(_draw, overlays[start : start + PANELS_A_FIGURE], names), caption)
+    for number, overlays in enumerate(batched(curves.values(), PANELS_A_FIGURE)):
+        out.figure(str(number), partial(_draw, overlays, names), caption)
     headlines = pd.DataFrame(
         {name: pd.Series(results.sweep.get("headline", {}), dtype=object) for name, results in having.items()}
     )
@@ -82,7 +82,7 @@ def _overlays(study: str, having: Mapping[str, Results], names: list[str]) -> Se
     return out
 
 
-def _draw(overlays: list[dict[str, Curve]], names: list[str]) -> Figure:
+def _draw(overlays: Sequence[dict[str, Curve]], names: list[str]) -> Figure:
     figure, axes = panels(len(overlays), height=1.75)
     for ax, curves in zip(axes, overlays):
         for name, curve in curves.items():

@@ -21,7 +21,7 @@ def figure_files(figures: Mapping[str, Callable[[], Figure]], settings: ReportSe
         return {f"figures/{name}.{kind}": content for kind, content in as_files(figures[name], settings).items()}
 
     if fork and sys.platform == "linux":
-        count, context = min(MOST_PROCESSES, len(os.sched_getaffinity(0))), multiprocessing.get_context("fork")
+        count, context = min(MOST_PROCESSES, os.process_cpu_count() or 1), multiprocessing.get_context("fork")
         with ProcessPoolExecutor(count, context, _inherit, (draw,)) as pool:
             drawn = list(pool.map(_draw_inherited, figures))
     else:

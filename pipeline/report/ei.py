@@ -1,6 +1,7 @@
 """The EI section: its answer, text and tables."""
 
 import math
+from itertools import batched
 from typing import Any
 
 import pandas as pd
@@ -151,9 +152,9 @@ def _training(out: Section, scores: Scores, table: pd.DataFrame, text: str) -> N
         group = network.removesuffix("-shuffled") if rows["role"].iloc[0] in ("main", "control") else ""
         groups.setdefault(group, {})[f"{network}, {activation}"] = rows
     parts = [
-        dict(list(cases.items())[start : start + NETWORKS_A_FIGURE])
+        dict(some)
         for _, cases in sorted(groups.items(), key=lambda group: (group[0] != watched["network"].iloc[0], not group[0]))
-        for start in range(0, len(cases), NETWORKS_A_FIGURE)
+        for some in batched(cases.items(), NETWORKS_A_FIGURE)
     ]
     for count, cases in enumerate(parts, 1):
         caption = "Loss and EI, from the first checkpoint on."

@@ -82,7 +82,7 @@ def _start(scratch: Path, data_bytes: int, options: dict[str, Any]) -> None:
 
 def _usable_cpus() -> int | None:
     """Ray reads a container's limit itself, but not an affinity such as Slurm or taskset gives."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    allowed = os.process_cpu_count()
     return None if allowed == os.cpu_count() else allowed
 
 
