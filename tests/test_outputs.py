@@ -13,6 +13,7 @@ from workspaces import ROOT, VIB_ONLY, Workspace, stages_run
 from pipeline import vib
 from pipeline.errors import UserError
 from pipeline.layout import store_folder
+from pipeline.pack.random import Draws
 from pipeline.sweep.store import Store
 from pipeline.workspace import params
 from pipeline.workspace.create import create
@@ -108,10 +109,14 @@ def test_a_workspace_of_format_1_opens_whole_and_loses_no_file(tmp_path, monkeyp
     if released.returncode:
         pytest.skip("needs the project's history")
     subprocess.run(["tar", "-x", "-C", tmp_path], input=released.stdout, check=True)
+    # It drew noise step by step. Given the blocks that are drawn now, its figures must come out again exactly.
+    training, block = tmp_path / "pipeline/vib/train.py", f"({Draws.VALUES_AT_ONCE} // math.prod(shape))"
+    in_blocks = f'normal("z", step // {block}, {block}, *shape)[:, step % {block}]'
+    training.write_text(training.read_text().replace('normal("z", step, *shape)', in_blocks))
     wine = load_wine(as_frame=True).frame
     (study := Workspace(tmp_path / "study")).path.mkdir()
     wine.to_csv(study.path / "wine.csv", index=False)
-    sets = [word for text in (*VIB_ONLY[:-1], "vib.betas=[0.001, 0.1]") for word in ("--set", text)]
+    sets = [word for text in (*VIB_ONLY[:-1], "vib.betas=[0.001, 0.1]", "precision=fp32") for word in ("--set", text)]
     options = ("--preset", "smoke", "--data", "wine.csv", "--label", "target", *sets)
     study.run("infosweep", "init", ".", *options, PYTHONPATH=str(tmp_path))
     study.repro(PYTHONPATH=str(tmp_path))
@@ -123,6 +128,7 @@ def test_a_workspace_of_format_1_opens_whole_and_loses_no_file(tmp_path, monkeyp
     shutil.copytree(study.path, tmp_path / "released")
 
     add_files(study)
+    study.set(vib__keep="last")  # the changelog's step for the earlier training
     assert "Run the command again" in study.repro(check=False).stderr and files_are_whole(study)
     assert "vib" in stages_run(study.repro().stdout) and files_are_whole(study)
     assert "plot-vib-error.csv" in str(YAML(typ="safe").load(study.path / "dvc.yaml")["plots"])
