@@ -9,10 +9,11 @@ from torch import Tensor
 
 from pipeline.data.dataset import Dataset, quantile_levels
 from pipeline.data.pixels import floats
-from pipeline.mi.bracket import NOISE, bracket
+from pipeline.mi.bracket import bracket
 from pipeline.mi.classes import neighbours
 from pipeline.mi.examples import Examples
 from pipeline.mi.folds import Fold
+from pipeline.mi.noise import NOISE
 from pipeline.pack.loop import Loop
 from pipeline.pack.random import generator
 

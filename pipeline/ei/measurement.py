@@ -9,7 +9,6 @@ from pipeline.ei.bins import Range
 COLUMNS = ("ei", "ei_stderr", "ei_parts", "sensitivity", "degeneracy", "phi", "missing")
 FURTHER_COLUMNS = ("inputs", "outputs", "ei_per_output", "ei_shuffled", "ei_shuffled_stderr", "beyond_range", "method")
 TRACKED = (*COLUMNS, "beyond_range", "method")  # through the study's training
-IN_PLANE = ("ixt_lower", "ixt_upper", "ity")  # likewise, in the information plane
 
 
 @dataclass(frozen=True)

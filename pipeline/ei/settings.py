@@ -12,6 +12,7 @@ Loss = Literal["squared", "cross_entropy"]
 Optimiser = Literal["sgd", "adam"]
 Overflow = Literal["clip", "drop"]
 FACTORS = ("width", "depth", "learning_rate", "weight_decay", "data_share", "label_noise")
+IN_PLANE = ("ixt_lower", "ixt_upper", "ity")  # the columns of the information plane
 MOST_NETWORKS = 5000  # of one seed's population
 FINE_STEP = 0.005  # between the weights at which the limit of fine bins is computed
 TOP_SHARE, MOST_TOP_EDGES = 0.1, 20  # of a layer's edges, that are each cut alone

@@ -12,11 +12,11 @@ import torch
 from pipeline.data.dataset import Dataset, entropy_bits
 from pipeline.data.pixels import floats
 from pipeline.data.prepared import Prepared
-from pipeline.ei.measurement import IN_PLANE, TRACKED
+from pipeline.ei.measurement import TRACKED
 from pipeline.ei.plan import cases
 from pipeline.ei.running import layers_of
 from pipeline.ei.saved import serialise
-from pipeline.ei.settings import Breed, Design, OneEdge, Settings
+from pipeline.ei.settings import IN_PLANE, Breed, Design, OneEdge, Settings
 from pipeline.files import npz_bytes
 from pipeline.pack.modules import copy_of
 from pipeline.run import Finished, Row, Summary

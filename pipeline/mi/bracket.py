@@ -7,7 +7,6 @@ from torch import Tensor
 
 from pipeline.mi.encoder_bounds import encoder_bounds
 
-NOISE = 0.1
 SHRINKAGES = (0.0, 0.001, 0.01, 0.1, 0.5)
 
 

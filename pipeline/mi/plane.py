@@ -11,9 +11,10 @@ from torch import nn
 
 from pipeline.ei.channel import frozen_copy
 from pipeline.errors import UserError
-from pipeline.mi.bracket import NOISE, bracket
+from pipeline.mi.bracket import bracket
 from pipeline.mi.examples import Examples
 from pipeline.mi.folds import units_of
+from pipeline.mi.noise import NOISE
 from pipeline.mi.paired import estimate
 from pipeline.mi.repeats import copies_of
 from pipeline.mi.representations import representations

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.ei.measurement import IN_PLANE
-from pipeline.ei.settings import ablation_outcome
+from pipeline.ei.settings import IN_PLANE, ablation_outcome
 from pipeline.report.ei_claims import Cases
 from pipeline.report.ei_measures import resolved
 from pipeline.report.numbers import words

@@ -4,7 +4,7 @@ from functools import partial
 
 import pandas as pd
 
-from pipeline.mi.bracket import NOISE
+from pipeline.mi.noise import NOISE
 from pipeline.report.document import Drawings, Section
 from pipeline.report.ei_claims import Cases, if_learned, obstacle_of
 from pipeline.report.ei_measures import per_seed
