@@ -96,6 +96,7 @@ def test_a_second_repro_does_nothing(smoke_copy):
     assert stages_run(smoke_copy.repro().stdout) == ["check"]
 
 
+@pytest.mark.long
 def test_adding_one_beta_trains_only_that_beta_even_after_a_move(smoke, smoke_copy):
     before = smoke_copy.stored()
     smoke_copy.set(vib__betas=[0, 0.001, 0.01, 0.1, 2.0])
