@@ -23,9 +23,9 @@ bench: install
 	.venv/bin/python -m benchmarks.inputs
 	for name in ei ei_wide vib vib_curve views modules embed mi sweep interfaces; do .venv/bin/python -m benchmarks.$$name || exit; done
 
-# The tasks are drawn in an environment of their own, as their jax has no build for a later Python.
+# The tasks are drawn in an environment of their own, whose packages have no builds for a later Python.
 mi-suite: install
-	python3.12 -m venv .venv-mi
+	python3.11 -m venv .venv-mi
 	.venv-mi/bin/pip install --quiet --requirement benchmarks/mi-suite.txt
 	.venv-mi/bin/python benchmarks/mi_tasks.py .infosweep/mi-suite 101 102 103
 	.venv/bin/python -m benchmarks.mi_suite .infosweep/mi-suite
