@@ -258,7 +258,10 @@ def test_own_models_reach_workers_that_cannot_see_their_files(cluster, way, mode
     else:
         study.repro(**cluster.env)
     study.assert_whole("vib", "views", "ei")
-    assert (study.path / "reports/report.pdf").exists() and study.table("vib/runs")["node"].nunique() == 2
+    # A launch runs the studies side by side, so one of them may hold a node throughout.
+    sharing = ("vib", "views", "ei") if way == "launched" else ("vib",)
+    nodes = {node for name in sharing for node in study.table(f"{name}/runs")["node"]}
+    assert (study.path / "reports/report.pdf").exists() and len(nodes) == 2
     assert study.table("vib")["test_error"].min() < 0.2 and study.table("ei")["test_accuracy"].max() > 0.7
     if way == "joined":
         assert stages_run(study.repro().stdout) == ["check"]
